@@ -1,0 +1,53 @@
+"""Near-optimal feedback laws for nonlinear plants, with a proof of where they work and what they cost."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .core.errors import FileError, ModelError, ProblemError, ProofError, SolveError
+    from .core.errors import TrimtabError, TrimtabWarning
+    from .files import load, save
+    from .model.controller import Controller
+    from .model.plant import Plant
+    from .model.problem import Problem
+    from .model.simulation import Trajectory, simulate
+    from .pipeline import design
+    from .proof.certificate import Certificate
+    from .proof.certify import certify
+    from .synthesis.lqr import lqr
+    from .synthesis.solve import solve
+
+# Imported on first use: JAX alone takes a second, and running a saved law does not need it.
+_HOMES = {
+    "Certificate": "proof.certificate",
+    "Controller": "model.controller",
+    "FileError": "core.errors",
+    "ModelError": "core.errors",
+    "Plant": "model.plant",
+    "Problem": "model.problem",
+    "ProblemError": "core.errors",
+    "ProofError": "core.errors",
+    "SolveError": "core.errors",
+    "Trajectory": "model.simulation",
+    "TrimtabError": "core.errors",
+    "TrimtabWarning": "core.errors",
+    "certify": "proof.certify",
+    "design": "pipeline",
+    "load": "files",
+    "lqr": "synthesis.lqr",
+    "save": "files",
+    "simulate": "model.simulation",
+    "solve": "synthesis.solve",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The tape, how it is recorded, and its evaluators that need no compiling."""

@@ -1,0 +1,65 @@
+"""Users' numbers, in whatever container they come, as plain float arrays."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .errors import ProblemError
+
+Floats = NDArray[np.float64]
+Bools = NDArray[np.bool_]
+Ints = NDArray[np.int64]
+
+
+def floats(value: Any, name: str) -> Floats:
+    """A float array that shares no memory with `value`."""
+    try:
+        if value is None or np.iscomplexobj(value):
+            raise TypeError
+        return np.array(value, dtype=float)
+    except (TypeError, ValueError):
+        raise ProblemError(f"{name} must be real numbers in a regular shape, not {value!r:.80}.") from None
+
+
+def rows(value: Any, length: int, name: str) -> tuple[Floats, bool]:
+    """One vector or a batch as shape (N, length), and whether it was one vector."""
+    array = floats(value, name)
+    if array.ndim == 2 and array.shape[1] == length:
+        return array, False
+    if array.size == length and array.shape in ((), (length,), (length, 1)):
+        return array.reshape(1, length), True
+    found = f"{array.size} entries" if array.ndim < 2 else f"shape {array.shape}"
+    raise ProblemError(f"{name} has {found}; expected {length}, or shape (N, {length}) for a batch.")
+
+
+def vector(value: Any, length: int, name: str) -> Floats:
+    """Exactly one finite vector."""
+    array = floats(value, name)
+    if array.size != length or array.squeeze().ndim > 1:
+        raise ProblemError(f"{name} has {array.size} entries, in shape {array.shape}; expected {length}.")
+    if not np.isfinite(array).all():
+        raise ProblemError(f"{name} must be finite, not {array.ravel().tolist()}.")
+    return array.ravel()
+
+
+def whole(value: Any, name: str, least: int) -> int:
+    """A count."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ProblemError(f"{name} must be a whole number, at least {least}, not {value!r}.")
+    return int(value)
+
+
+def positive(value: Any, name: str) -> float:
+    """A duration or a size."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise ProblemError(f"{name} must be a positive, finite number, not {value!r}.")
+    return float(value)
+
+
+def named(names: Sequence[str], values: Any) -> str:
+    """A vector for a message, such as "angle = 0.5, rate = -1"."""
+    return ", ".join(f"{name} = {value + 0.0:.5g}" for name, value in zip(names, values, strict=True))

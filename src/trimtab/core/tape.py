@@ -1,0 +1,102 @@
+"""The tape: a function as a flat list of scalar operations.
+
+A tape means its operations in real arithmetic. An operation on an undefined value is undefined,
+except in the branch that `where` does not take.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .arrays import Floats
+
+MAX_OPERATIONS = 100_000
+
+# Each takes an array namespace (NumPy or JAX), then its arguments.
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    "mul": lambda xp, a, b: a * b,
+    "square": lambda xp, a: a * a,
+    "recip": lambda xp, a: xp.reciprocal(a),
+    "sqrt": lambda xp, a: xp.sqrt(a),
+    "root": lambda xp, a: xp.sqrt(xp.maximum(a, 0.0)),  # of what is non-negative by construction
+    "exp": lambda xp, a: xp.exp(a),
+    "log": lambda xp, a: xp.log(a),
+    "sin": lambda xp, a: xp.sin(a),
+    "cos": lambda xp, a: xp.cos(a),
+    "tanh": lambda xp, a: xp.tanh(a),
+    "atan": lambda xp, a: xp.arctan(a),
+    "abs": lambda xp, a: xp.abs(a),
+    "max": lambda xp, a, b: xp.maximum(a, b),
+    "floor": lambda xp, a: xp.floor(a),
+    "where": lambda xp, test, a, b: xp.where(test > 0, a, xp.where(test <= 0, b, xp.nan)),
+}
+
+
+class Node(NamedTuple):
+    """One of OPERATIONS, or "linear": bias + weights . args. A constant is linear with no args."""
+
+    op: str
+    args: tuple[int, ...]
+    weights: tuple[float, ...] = ()
+    bias: float = 0.0
+    inverts_matrix: bool = False  # marks 1 / determinant, so that a pole can be called by its name
+
+
+@dataclass(frozen=True)
+class Tape:
+    """Values are numbered from the inputs on, and each node reads only earlier ones."""
+
+    inputs: int
+    nodes: tuple[Node, ...]
+    outputs: tuple[int, ...]
+
+    def run(self, inputs: Sequence[Any], apply: Callable[[Node, list[Any]], Any]) -> list[Any]:
+        """The outputs in any arithmetic: `apply` gives a node's value from its arguments'."""
+        values = list(inputs)
+        for node in self.nodes:
+            values.append(apply(node, [values[i] for i in node.args]))
+        return [values[i] for i in self.outputs]
+
+    def evaluate(self, inputs: Sequence[Any], xp: Any) -> Any:
+        """The outputs, stacked on a first axis, from one array an input."""
+
+        def apply(node: Node, args: list[Any]) -> Any:
+            if node.op != "linear":
+                return OPERATIONS[node.op](xp, *args)
+            terms = [a if w == 1 else w * a for w, a in zip(node.weights, args, strict=True)]
+            if node.bias or not terms:
+                terms.append(node.bias)
+            return sum(terms[1:], terms[0])
+
+        shape = xp.shape(inputs[0])
+        return xp.stack([xp.broadcast_to(value, shape) for value in self.run(inputs, apply)])
+
+    def __call__(self, points: Floats) -> Floats:
+        """Shape (N, inputs) to (N, outputs), NaN where undefined."""
+        result = np.empty((len(points), len(self.outputs)))
+        with np.errstate(all="ignore"):
+            for chunk in chunks(len(points), len(self.nodes)):
+                result[chunk] = self.evaluate(list(points[chunk].T.copy()), np).T
+        return result
+
+    def selecting(self, outputs: Sequence[int]) -> "Tape":
+        """The tape of these values, without the nodes that they do not need."""
+        needed = set(outputs)
+        for index in reversed(range(len(self.nodes))):
+            if index + self.inputs in needed:
+                needed.update(self.nodes[index].args)
+        renumbered = {i: i for i in range(self.inputs)}
+        nodes = []
+        for index, node in enumerate(self.nodes, self.inputs):
+            if index in needed:
+                renumbered[index] = len(renumbered)
+                nodes.append(node._replace(args=tuple(renumbered[i] for i in node.args)))
+        return Tape(self.inputs, tuple(nodes), tuple(renumbered[i] for i in outputs))
+
+
+def chunks(count: int, values_each: int) -> list[slice]:
+    """Slices of a batch, each small enough for its intermediate values to stay in the cache."""
+    size = max(256, 2**19 // (values_each + 32))
+    return [slice(start, start + size) for start in range(0, count, size)]

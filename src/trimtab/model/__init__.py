@@ -1,0 +1,1 @@
+"""Plants, problems and controllers, and the checks on them."""

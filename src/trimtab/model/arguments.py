@@ -1,0 +1,80 @@
+"""Reading a Problem's weights, bounds and periodic states."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Floats, floats
+from ..core.errors import ProblemError
+
+ROUNDING = 1e-10  # what a matrix with a unit diagonal may be off by, and still count as symmetric or definite
+
+
+def weight(value: Any, size: int, name: str, *, definite: bool) -> Floats:
+    """A scalar, a diagonal or a matrix, as a symmetric matrix."""
+    matrix = floats(value, name)
+    if matrix.size == 1 or (matrix.size == size and matrix.squeeze().ndim == 1):
+        matrix = np.diag(np.broadcast_to(matrix.ravel(), size))
+    if matrix.shape != (size, size):
+        raise ProblemError(
+            f"{name} has shape {matrix.shape}; expected a scalar, {size} diagonal entries, or {size} by {size}."
+        )
+    if not np.isfinite(matrix).all():
+        raise ProblemError(f"{name} must be finite, not {matrix.tolist()}.")
+    if np.abs(_unit_diagonal(matrix - matrix.T, matrix)).max() > ROUNDING:
+        raise ProblemError(f"{name} is not symmetric: {matrix.tolist()}. Pass ({name} + {name}.T) / 2.")
+    matrix = (matrix + matrix.T) / 2
+    if least_eigenvalue(matrix) < (ROUNDING if definite else -ROUNDING):
+        raise ProblemError(
+            f"{name} must be positive {'definite' if definite else 'semidefinite'}, but has the eigenvalue "
+            f"{np.linalg.eigvalsh(matrix)[0]:.3g}."
+        )
+    return matrix
+
+
+def _unit_diagonal(matrix: Floats, like: Floats) -> Floats:
+    """The matrix in units that give `like` a unit diagonal, so that tests on it do not depend on units."""
+    size = np.abs(np.diag(like))
+    size = np.sqrt(np.where(size > 0, size, 1e-3 * size.max() or 1.0))
+    return matrix / np.outer(size, size)
+
+
+def least_eigenvalue(matrix: Floats) -> float:
+    return float(np.linalg.eigvalsh(_unit_diagonal(matrix, matrix))[0])
+
+
+def cross_weight(value: Any, states: int, inputs: int) -> Floats:
+    matrix = np.zeros((states, inputs)) if value is None else floats(value, "N")
+    if matrix.size == states * inputs and min(states, inputs) == 1:
+        matrix = matrix.reshape(states, inputs)
+    if matrix.shape != (states, inputs) or not np.isfinite(matrix).all():
+        raise ProblemError(f"N must be finite and {states} by {inputs}, not {matrix.tolist()}.")
+    return matrix
+
+
+def bounds(value: Any, names: Sequence[str], name: str) -> Floats:
+    """One (low, high) a variable. None on one side means no limit there."""
+    box = floats(value, name)
+    if box.shape == (2,) and len(names) == 1:
+        box = box[None]
+    if box.shape != (len(names), 2):
+        raise ProblemError(f"{name} has shape {box.shape}; expected one (low, high) for each of {list(names)}.")
+    box = np.where(np.equal(np.array(value, dtype=object), np.array(None)), [-np.inf, np.inf], box)
+    for variable, (low, high) in zip(names, box, strict=True):
+        if not low < high:
+            raise ProblemError(f"{name} gives {variable} the range ({low:g}, {high:g}); low must be below high.")
+    return box
+
+
+def state_indexes(given: Any, states: Sequence[str]) -> tuple[int, ...]:
+    indexes = set()
+    for entry in [given] if isinstance(given, str | Integral) else () if given is None else given:
+        if isinstance(entry, str) and entry in states:
+            indexes.add(states.index(entry))
+        elif isinstance(entry, Integral) and not isinstance(entry, bool) and 0 <= int(entry) < len(states):
+            indexes.add(int(entry))
+        else:
+            raise ProblemError(f"periodic has {entry!r}; expected one of {list(states)}, or an index from 0.")
+    return tuple(sorted(indexes))

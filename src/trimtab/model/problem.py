@@ -1,0 +1,260 @@
+"""A plant with its cost, limits and goal."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..core.arrays import Floats, named, vector
+from ..core.errors import ProblemError
+from ..core.sampling import spread
+from ..core.slopes import Neighbourhood, above, middle
+from ..core.symbols import Recorder, Symbol, build
+from ..core.tape import Tape
+from ..core.tracing import compare, trace
+from . import arguments, checks, equilibrium
+from .integration import with_enough_substeps
+from .plant import Plant
+
+_CHECKED_POINTS = 2048
+_LARGEST = 1e30
+
+
+class Problem:
+    """Bring `plant` to `goal` within the limits, at least total cost.
+
+    A step costs e'Qe + v'Rv + 2e'Nv, with e = x - goal and v = u - trim; there is no factor dt. `Q` and `R`
+    are scalars, diagonals or matrices, and `Q` may be a function of x in place of e'Qe. Bounds are one
+    (low, high) a variable. `domain` is the finite box to learn and prove on, by default `x_bounds`. `goal`
+    defaults to 0, and `trim`, the input that holds it, is found. `periodic` states, by name or index, wrap
+    round their bounds.
+    """
+
+    def __init__(
+        self,
+        plant: Plant,
+        *,
+        Q: ArrayLike | Callable[..., Any],
+        R: ArrayLike,
+        x_bounds: ArrayLike,
+        u_bounds: ArrayLike,
+        N: ArrayLike | None = None,
+        goal: ArrayLike | None = None,
+        trim: ArrayLike | None = None,
+        periodic: Sequence[str | int] = (),
+        domain: ArrayLike | None = None,
+    ) -> None:
+        if not isinstance(plant, Plant):
+            raise ProblemError("plant must be a Plant: wrap the function with Plant.continuous or Plant.discrete.")
+        n, m = len(plant.states), len(plant.inputs)
+        self.plant = plant
+        self.Q: Floats | Tape = (
+            trace(Q, (n,), 1, "Q") if callable(Q) else arguments.weight(Q, n, "Q", definite=False)
+        )
+        self.R = arguments.weight(R, m, "R", definite=True)
+        self.N = arguments.cross_weight(N, n, m)
+        self.x_bounds = arguments.bounds(x_bounds, plant.states, "x_bounds")
+        self.u_bounds = arguments.bounds(u_bounds, plant.inputs, "u_bounds")
+        self.domain = self.x_bounds if domain is None else arguments.bounds(domain, plant.states, "domain")
+        self.periodic = arguments.state_indexes(periodic, plant.states)
+        self.goal = np.zeros(n) if goal is None else vector(goal, n, "goal")
+        self._check_boxes()
+        given = None if trim is None else vector(trim, m, "trim")
+        self.trim = equilibrium.find_trim(plant, self.goal, given, self.u_bounds, self.x_scale)
+
+        points = spread(np.r_[self.domain, self._input_box], _CHECKED_POINTS)
+        plant.check_recording(points[:32])
+        if callable(Q) and isinstance(self.Q, Tape):
+            compare(self.Q, Q, (n,), points[:32, :n], "Q")
+        checks.check_invertible(plant, points, np.r_[self.goal, self.trim])
+        slope = equilibrium.jacobian(plant, self.goal, self.trim, self._scale)
+        for index in self.periodic:
+            checks.check_periodic(plant, index, self.domain, self.goal, points)
+        self.plant = with_enough_substeps(plant, slope, points, self._scale, self.limits + self.goal[:, None])
+        self._check_residual()
+        self._check_cost(points[:, :n])
+        self._freeze()
+
+    STORED = ("plant", "Q", "R", "N", "x_bounds", "u_bounds", "domain", "periodic", "goal", "trim")
+
+    @classmethod
+    def restore(cls, **stored: Any) -> Problem:
+        """A problem that was checked before it was saved."""
+        problem = cls.__new__(cls)
+        vars(problem).update({name: stored[name] for name in cls.STORED})
+        problem._freeze()
+        return problem
+
+    def _freeze(self) -> None:
+        # Controllers and certificates hold on to their problem, so a change would falsify them.
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+        self._frozen = True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if hasattr(self, "_frozen"):
+            raise AttributeError(f"A Problem cannot be changed. Make a new one with the new {name}.")
+        super().__setattr__(name, value)
+
+    def _check_boxes(self) -> None:
+        for i, name in enumerate(self.plant.states):
+            (low, high), (floor, ceiling) = self.domain[i], self.x_bounds[i]
+            if max(-low, high) > _LARGEST:
+                raise ProblemError(f"{name} is unbounded. Pass domain=, a finite box to learn and prove on.")
+            if low < floor or high > ceiling:
+                raise ProblemError(f"The domain of {name}, ({low:g}, {high:g}), goes outside its x_bounds.")
+            if i in self.periodic:
+                if (low, high) != (floor, ceiling):
+                    raise ProblemError(f"{name} is periodic, so its x_bounds and domain must both be one period.")
+                if not low <= self.goal[i] <= high:
+                    raise ProblemError(f"The goal has {name} = {self.goal[i]:g}, outside ({low:g}, {high:g}).")
+            elif not low < self.goal[i] < high:
+                raise ProblemError(
+                    f"The goal has {name} = {self.goal[i]:g}, which is not strictly inside its limits "
+                    f"({low:g}, {high:g}). Pass goal=, or widen the bounds."
+                )
+
+    def _check_residual(self) -> None:
+        level = equilibrium.ROUNDING_LEVEL * (np.abs(self.goal) + self.x_scale)
+        if not (self.residual <= level).all():
+            raise ProblemError(
+                "The goal is not an equilibrium of the sampled model, even to rounding: a step may move it by "
+                f"{named(self.plant.states, self.residual)}."
+            )
+
+    def _check_cost(self, states: Floats) -> None:
+        """The least stage cost over all inputs must not be negative."""
+        if isinstance(self.Q, Tape):
+            costs = self.Q(states)[:, 0]
+            size = np.median(np.nan_to_num(np.abs(costs))) + 1e-300
+            if (wrong := ~(costs >= -1e-9 * size)).any():
+                at = int(wrong.argmax())
+                raise ProblemError(f"Q must not be negative, but is {costs[at]:.4g} at {states[at].tolist()}.")
+            if not self.cost_residual <= 1e-11 * size or not np.isfinite(self.quadratic_cost).all():
+                raise ProblemError(
+                    "Q must be 0 at the goal, and grow no faster than a quadratic near it. It is a function "
+                    f"of x, not of x - goal, and gives {self.Q(self.goal[None])[0, 0]:.4g} there."
+                )
+        if self.N.any() and arguments.least_eigenvalue(self.quadratic_cost) < -arguments.ROUNDING:
+            raise ProblemError("N is too large: the joint cost [[Q, N], [N', R]] is indefinite.")
+
+    @cached_property
+    def period(self) -> Floats:
+        """Each state's period, or 0."""
+        return np.isin(range(len(self.goal)), self.periodic) * np.diff(self.domain)[:, 0]
+
+    @cached_property
+    def box(self) -> Floats:
+        """The domain in terms of e. A periodic state wraps opposite the goal."""
+        seams = np.outer(self.period, [-0.5, 0.5])
+        return np.where(self.period[:, None] > 0, seams, self.domain - self.goal[:, None])
+
+    @cached_property
+    def limits(self) -> Floats:
+        """The state limits in terms of e."""
+        return np.where(self.period[:, None] > 0, [-np.inf, np.inf], self.x_bounds - self.goal[:, None])
+
+    @cached_property
+    def x_scale(self) -> Floats:
+        return np.diff(self.domain)[:, 0] / 2
+
+    @cached_property
+    def _input_box(self) -> Floats:
+        """The input limits, or on an open side, the trim give or take its own size and 1."""
+        return np.where(
+            np.abs(self.u_bounds) < _LARGEST,
+            self.u_bounds,
+            self.trim[:, None] + np.outer(1 + np.abs(self.trim), [-1, 1]),
+        )
+
+    @cached_property
+    def _scale(self) -> Floats:
+        return np.r_[self.x_scale, np.diff(self._input_box)[:, 0] / 2]
+
+    @cached_property
+    def _at_goal(self) -> tuple[list[Any], Floats]:
+        return equilibrium.step_at(self.plant, self.goal, self.trim, self._scale)
+
+    @cached_property
+    def residual(self) -> Floats:
+        """A bound on |step(goal, trim) - goal|, which the certified model subtracts at each step."""
+        return np.array([above(abs(drift)) for drift in self._at_goal[0]])
+
+    @property
+    def linearisation(self) -> tuple[Floats, Floats]:
+        """The sampled model's A and B at the goal."""
+        slope, n = self._at_goal[1], len(self.goal)
+        return slope[:, :n].copy(), slope[:, n:].copy()
+
+    @cached_property
+    def _cost_at_goal(self) -> Any:
+        near = Neighbourhood(len(self._scale), 2.0**-40, second_order=True)
+        return near.enclose(self.cost, near.about(np.r_[0 * self.goal, self.trim], self._scale))[0]
+
+    @cached_property
+    def cost_residual(self) -> float:
+        """The most, in the box, of the constant and linear terms that rounding leaves in a function Q."""
+        cost = self._cost_at_goal
+        return above(sum((2 * abs(entry) for entry in cost.gradient.entries()), abs(cost.centre)))
+
+    @cached_property
+    def quadratic_cost(self) -> Floats:
+        """[[Q, N], [N', R]], with a function Q replaced by its quadratic part at the goal."""
+        if not isinstance(self.Q, Tape):
+            return np.block([[self.Q, self.N], [self.N.T, self.R]])
+        curvature = middle(self._cost_at_goal.curvature) / np.outer(self._scale, self._scale)
+        return (curvature + curvature.T) / 2
+
+    @cached_property
+    def motion(self) -> Tape:
+        """(e, u) to e, over one of the plant's substeps."""
+
+        def body(recorder: Recorder, inputs: list[Symbol]) -> Any:
+            after = recorder.inline(self.plant.substep, self._absolute(inputs) + inputs[len(self.goal) :])
+            return [x - goal for x, goal in zip(after, self.goal, strict=True)]
+
+        return build(self.plant.tape.inputs, body)
+
+    @cached_property
+    def cost(self) -> Tape:
+        """(e, u) to the stage cost."""
+
+        def body(recorder: Recorder, inputs: list[Symbol]) -> Any:
+            n = len(self.goal)
+            z = inputs[:n] + [u - trim for u, trim in zip(inputs[n:], self.trim, strict=True)]
+            terms = recorder.inline(self.Q, self._absolute(inputs)) if isinstance(self.Q, Tape) else []
+            joint = np.block([[np.zeros((n, n)) if terms else self.Q, self.N], [self.N.T, self.R]])
+            weights = [1.0] * len(terms)
+            for i, j in np.argwhere(np.triu(joint)):
+                terms.append(z[i] * z[j])
+                weights.append(joint[i, j] * (1 if i == j else 2))
+            return [recorder.linear(weights, terms)]
+
+        return build(self.plant.tape.inputs, body)
+
+    def _absolute(self, inputs: list[Symbol]) -> list[Symbol]:
+        return [e + goal for e, goal in zip(inputs, self.goal, strict=False)]
+
+    @np.errstate(invalid="ignore")
+    def error(self, x: Floats) -> Floats:
+        """x - goal, with periodic states wrapped into [-period / 2, period / 2)."""
+        e = x - self.goal
+        for i in self.periodic:
+            # fmod is exact, so this is accurate however many turns away x is.
+            e[..., i] = np.fmod(x[..., i], self.period[i]) - self.goal[i]
+        return self.wrap(e)
+
+    def wrap(self, e: Any, xp: Any = np) -> Any:
+        if not self.periodic:
+            return e
+        turns = xp.floor(e / np.where(self.period > 0, self.period, 1.0) + 0.5)
+        return xp.where(self.period > 0, e - self.period * turns, e)
+
+    def __repr__(self) -> str:
+        plant = self.plant
+        return f"<Problem: goal {named(plant.states, self.goal)}; trim {named(plant.inputs, self.trim)}>"

@@ -1,0 +1,1 @@
+"""From a controller to a certificate. docs/proof.md gives the argument."""
