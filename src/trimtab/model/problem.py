@@ -164,6 +164,16 @@ class Problem:
         return np.diff(self.domain)[:, 0] / 2
 
     @cached_property
+    def opposites(self) -> Floats:
+        """The errors that are 0 but for one periodic state half a turn away, such as a pendulum hanging at rest."""
+        return -np.diag(self.period / 2)[list(self.periodic)]
+
+    @cached_property
+    def error_doubt(self) -> Floats:
+        """A bound on the rounding in `error`, apart from that which is relative to its result."""
+        return 2.0**-48 * np.where(self.period > 0, self.period + np.abs(self.goal), 0)
+
+    @cached_property
     def _input_box(self) -> Floats:
         """The input limits, or on an open side, the trim give or take its own size and 1."""
         return np.where(

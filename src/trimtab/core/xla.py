@@ -1,0 +1,43 @@
+"""How trimtab's kernels are compiled."""
+
+import os
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any
+
+import jax
+
+# Left alone, XLA's CPU backend recomputes a shared value in each loop that reads it, which makes the
+# prover 25 times slower. `stored` marks values to be computed once; the first option keeps those marks.
+stored = jax.lax.optimization_barrier
+_CPU_OPTIONS = {
+    "xla_disable_hlo_passes": "cse_barrier_expander",
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_cpu_prefer_vector_width": 512,
+    # The proofs assume IEEE arithmetic, whatever XLA_FLAGS says.
+    "xla_cpu_enable_fast_math": False,
+    "xla_cpu_enable_fast_min_max": False,
+}
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function under `jit` with float64 on, leaving the caller's own JAX settings alone."""
+
+    @cache
+    def jitted() -> Any:
+        return jax.jit(function, compiler_options=_CPU_OPTIONS if on_cpu() else None)
+
+    @wraps(function)
+    def call(*args: Any) -> Any:
+        with jax.enable_x64(True), jax.numpy_rank_promotion("allow"), jax.default_matmul_precision("highest"):
+            return jitted()(*args)
+
+    return call

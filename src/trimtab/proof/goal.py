@@ -1,0 +1,89 @@
+"""The first layer: an ellipsoid round the goal on which V falls at every step, proved in Arb.
+
+Cells cannot do this, because the margin vanishes at the goal. With y = Ce, slopes give y+ = Ay and
+stage cost = y'Hy for some members of interval matrices, and I - A'A - share * H is shown positive definite.
+"""
+
+import numpy as np
+from flint import arb, arb_mat
+
+from ..core.arrays import Floats
+from ..core.errors import ProofError
+from ..core.slopes import Neighbourhood, above, middle, stacked
+from ..model.controller import Controller
+from ..model.local import local_loop
+from ..model.problem import Problem
+from .ellipsoid import Ellipsoid
+
+# The share of the stage cost by which V must fall, and V's padding. Later pairs give looser cost bounds,
+# but leave room for a kink at the goal.
+_ATTEMPTS = ((0.9, 0.03), (0.5, 0.3), (0.05, 3.0))
+
+
+def prove_near_goal(controller: Controller) -> Ellipsoid:
+    gain = controller.K
+    for share, padding in _ATTEMPTS:
+        if (loop := local_loop(controller.problem, gain, padding)) is None:
+            raise ProofError(
+                f"The law does not stabilise the goal: with its slope there, K = {gain.tolist()}, the "
+                "linearised loop has a pole on or outside the unit circle."
+            )
+        level = highest_level(controller.problem, loop.factor)
+        for _ in range(14):
+            if _decreases(controller, Ellipsoid(loop.factor, level, share)):
+                larger = (Ellipsoid(loop.factor, level * times, share) for times in (8, 4, 2) if _)
+                return next((e for e in larger if _decreases(controller, e)), Ellipsoid(loop.factor, level, share))
+            level /= 16
+    raise ProofError(
+        "No neighbourhood of the goal could be proved, though the linearised loop is stable. The plant or "
+        "the law may have a strong kink, a jump or a pole at the goal, or the loop may be too close to unstable."
+    )
+
+
+def inverse(factor: Floats) -> arb_mat:
+    return arb_mat(factor.tolist()).inv()
+
+
+def highest_level(problem: Problem, factor: Floats) -> float:
+    """A level whose ellipsoid lies strictly within the box, and so within the limits and the seams."""
+    room, rows = np.abs(problem.box).min(axis=1), inverse(factor).tolist()
+    most = max(above(sum(x * x for x in row) / arb(float(r)) ** 2) for row, r in zip(rows, room, strict=True))
+    return (1 - 1e-9) / most
+
+
+def _decreases(controller: Controller, ellipsoid: Ellipsoid) -> bool:
+    problem, n = controller.problem, len(ellipsoid.factor)
+    radius = above(arb(ellipsoid.level).sqrt())
+    near = Neighbourhood(n, radius)
+    e = [near.affine(0, row) for row in inverse(ellipsoid.factor).tolist()]
+    u = [near.moved(v, float(trim)) for v, trim in zip(near.enclose(controller.law, e), problem.trim, strict=True)]
+    if not all(v.span > low and v.span < high for v, (low, high) in zip(u, problem.u_bounds.tolist(), strict=True)):
+        return False
+
+    # The certified model subtracts its residual, so it maps the goal to itself and has these slopes.
+    after = e
+    for _ in range(problem.plant.substeps or 1):
+        after = near.enclose(problem.motion, after + u)
+    a = arb_mat(ellipsoid.factor.tolist()) * stacked([x.slope for x in after])
+
+    curved = Neighbourhood(n, radius, second_order=True)
+    (cost,) = curved.enclose(problem.cost, [curved.affine(x.centre, x.slope.entries()) for x in e + u])
+    leftover = abs(cost.centre) + radius * sum(abs(g) for g in cost.gradient.entries())
+    if not all(x.span.is_finite() for x in [*after, cost]) or not leftover <= problem.cost_residual:
+        return False
+    fall = arb_mat(np.eye(n).tolist()) - a.transpose() * a
+    return _positive_definite(fall) and _positive_definite(fall - cost.curvature * ellipsoid.share)
+
+
+def _positive_definite(matrix: arb_mat) -> bool:
+    """Every member is, by Gershgorin's discs in a basis that makes the midpoint the identity."""
+    matrix = matrix + matrix.transpose()
+    centre = middle(matrix)
+    if not np.isfinite(centre).all():
+        return False
+    sizes, directions = np.linalg.eigh(centre)
+    if sizes[0] <= 0:
+        return False
+    basis = arb_mat((directions / np.sqrt(sizes)).tolist())
+    rows = (basis.transpose() * matrix * basis).tolist()
+    return all(row[i] > sum(abs(x) for j, x in enumerate(row) if j != i) for i, row in enumerate(rows))

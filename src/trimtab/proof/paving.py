@@ -1,0 +1,145 @@
+"""The third layer: cells of the box that provably land in the ellipsoid.
+
+Cells are tried in order of the volume that they are likely to add. That is estimated from simulated
+pilot states, which decide where the effort goes and never what is proved.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.arrays import Bools, Floats, Ints
+from ..core.sampling import spread
+from ..model.controller import Controller
+from ..model.problem import Problem
+from ..model.rollout import run_home
+from .ellipsoid import Ellipsoid
+from .kernel import Cells, Outcome, Results
+from .rules import ROUNDING
+from .search import Runner, largest
+from .tree import Tree, children, halves
+
+MOST_OPEN, MOST_SPLITS = 2_000_000, 4_000_000  # these bound the memory
+_PILOTS = 8192
+_LOOSE = 0.05  # a proven cell is refined while more of its cost bound than this is the enclosure's width
+_FINEST = 2.0**-36  # of the box's width
+
+
+class Pilots(NamedTuple):
+    errors: Floats
+    home: Bools
+    wanted: Bools  # natural starts, whose cells are refined first
+    longest: int  # steps
+    share: float  # of the box that comes home
+
+
+def fly_pilots(controller: Controller, target: Ellipsoid, patience: int, run: Runner) -> Pilots:
+    problem = controller.problem
+    even = spread(problem.box, _PILOTS)
+    # Some close in on the goal, in case the basin is a speck in the box.
+    close = even[:512] * 2 ** -np.linspace(1, 16, 512)[:, None]
+    wanted = np.r_[problem.opposites, -problem.opposites]
+    errors = np.r_[even, close, wanted]
+    runs = run_home(controller, errors, lambda e: target.cost_bound(e, 0 * e) < np.inf, patience, run.check_time)
+    is_wanted = (np.arange(len(errors)) >= len(errors) - len(wanted)) & runs.home
+    return Pilots(errors, runs.home, is_wanted, int(runs.steps[runs.home].max(initial=0)), runs.home[:_PILOTS].mean())
+
+
+class _Open(NamedTuple):
+    """Cells still to be tried."""
+
+    nodes: Ints
+    boxes: Floats
+    size: Floats  # share of the box
+    promise: Floats  # how much of that size is likely to be gained
+    covered: Bools  # already proved as part of a larger cell, with a loose bound
+
+    def rows(self, index: np.ndarray) -> "_Open":
+        return _Open(*(part[index] for part in self))
+
+
+class _Round(NamedTuple):
+    parents: Ints
+    axes: Ints
+    proved: Ints
+    bounds: Floats
+
+
+class Paving:
+    """The search. Its log grows by whole rounds, so `tree` is sound wherever it is interrupted."""
+
+    def __init__(self, problem: Problem) -> None:
+        none = np.zeros(0, int)
+        self.problem = problem
+        self.log = [_Round(none, none, none, np.zeros((0, len(problem.goal) + 1)))]
+        self.proved_share, self.open_share = 0.0, 1.0  # of the box; the second is an estimate of what is to gain
+
+    def tree(self) -> Tree:
+        return Tree.of(self.problem.box, *(np.concatenate(part) for part in zip(*self.log, strict=True)))
+
+    def rounds(self, target: Ellipsoid, pilots: Pilots, run: Runner, most_steps: int) -> Iterator[None]:
+        box, splits = self.problem.box, 0
+        cells = _Open(np.zeros(1, int), box[None], np.ones(1), np.ones(1), np.zeros(1, bool))
+        pilot_nodes = np.zeros(len(pilots.errors), int)
+        while len(cells.nodes) and splits < MOST_SPLITS:
+            gains = cells.size * cells.promise
+            wanted = np.isin(cells.nodes, pilot_nodes[pilots.wanted]) & ~cells.covered
+            chosen = largest(np.where(wanted, np.inf, gains), run.round_size)
+            chosen = chosen[wanted[chosen] | (gains[chosen] >= gains.max() / 4)]
+            tried = cells.rows(chosen)
+            results, bounds = self._try(tried.boxes, target, run, most_steps)
+
+            landed = results.outcome == Outcome.LANDED
+            looseness = np.where(landed, results.slack, 0) / np.where(landed, results.bound, 1)
+            widths = np.diff(tried.boxes)[..., 0] / np.diff(box)[:, 0]
+            # Blame can overlook an axis, so no cell gets very much longer than it is wide.
+            blamed = widths[np.arange(len(widths)), results.blame]
+            axes = np.where(widths.max(axis=1) > 32 * blamed, widths.argmax(axis=1), results.blame)
+            split = ((results.outcome == Outcome.UNDECIDED) | (looseness > _LOOSE)) & (blamed > _FINEST)
+            self.log.append(_Round(tried.nodes[split], axes[split], tried.nodes[landed], bounds[landed]))
+            self.proved_share += tried.size[landed & ~tried.covered].sum()
+
+            parents = tried._replace(covered=tried.covered | landed).rows(split)
+            new = _Open(*(np.repeat(part, 2, axis=0) for part in parents))._replace(
+                nodes=children(splits + np.arange(len(parents.nodes))),
+                boxes=halves(parents.boxes, axes[split]),
+                size=np.repeat(parents.size / 2, 2),
+            )
+            splits += len(parents.nodes)
+            flown, home = _move_pilots(pilots, pilot_nodes, parents.nodes, axes[split], new)
+            promise = np.where(landed, np.minimum(looseness, 1), tried.promise)[split].repeat(2)
+            new = new._replace(promise=np.where(new.covered, promise, (home + promise) / (flown + 1)))
+
+            rest = cells.rows(np.delete(np.arange(len(gains)), chosen))
+            cells = _Open(*map(np.concatenate, zip(rest, new, strict=True)))
+            if len(cells.nodes) > MOST_OPEN:
+                cells = cells.rows(largest(cells.size * cells.promise, MOST_OPEN * 3 // 4))
+            pending = (np.isin(cells.nodes, pilot_nodes[pilots.wanted]) & ~cells.covered).any()
+            self.open_share = 1.0 if pending else float(cells.size @ cells.promise)
+            yield
+
+    def _try(self, boxes: Floats, target: Ellipsoid, run: Runner, most_steps: int) -> tuple[Results, Floats]:
+        """The kernel's results, and each cost bound as an affine function of e."""
+        centre, half = boxes.mean(axis=2), np.diff(boxes)[..., 0] / 2
+        # Wide enough to hold the true error of each state whose computed error is in the box.
+        doubt = ROUNDING * (np.abs(centre) + half) + self.problem.error_doubt
+        half, count = half + doubt, len(boxes)
+        axes = half[:, None] * np.eye(half.shape[1])
+        levels, budgets = np.full(count, target.level), np.full(count, np.inf)
+        results = run(Cells(centre, axes, 0 * half, levels, budgets, 0 * half), most_steps)
+        with np.errstate(all="ignore"):  # only the rows of cells that landed mean anything
+            slope = results.bound_slope / half
+            rounding = ROUNDING * np.abs(results.bound) + 2 * (np.abs(slope) * doubt).sum(axis=1)
+            return results, np.c_[results.bound - (slope * centre).sum(axis=1) + rounding, slope]
+
+
+def _move_pilots(pilots: Pilots, nodes: Ints, parents: Ints, axes: Ints, new: _Open) -> tuple[Floats, Floats]:
+    """Move the pilots of split cells into their halves. Gives how many each half has, and how many come home."""
+    moving = np.flatnonzero(np.isin(nodes, parents))
+    order = np.argsort(parents)
+    split = order[np.searchsorted(parents, nodes[moving], sorter=order)]
+    half = 2 * split + (pilots.errors[moving, axes[split]] >= new.boxes[2 * split, axes[split], 1])
+    nodes[moving] = new.nodes[half]
+    count = len(new.nodes)
+    return np.bincount(half, minlength=count), np.bincount(half, pilots.home[moving], minlength=count)

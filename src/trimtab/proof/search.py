@@ -1,0 +1,60 @@
+"""What the searches of the second and third layers share: running the kernel in rounds."""
+
+import time
+from concurrent.futures import Executor, wait
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.arrays import Floats, Ints
+from ..core.xla import cores
+from . import kernel
+from .kernel import Cells, Results
+from .tube import Loop
+
+
+def largest(scores: Floats, count: int) -> Ints:
+    """The indexes of the highest scores, in index order."""
+    return np.sort(np.argpartition(-scores, count)[:count]) if count < len(scores) else np.arange(len(scores))
+
+
+@dataclass
+class Runner:
+    """Sends rounds of cells to an executor, and counts the work."""
+
+    loop: Loop
+    executor: Executor
+    deadline: float | None  # on time.monotonic's clock
+    work: int = 0  # cell-steps so far
+    _steps_a_cell: float = 50.0
+
+    @property
+    def round_size(self) -> int:
+        """Enough cells to fill the cores, but few enough for a round to be short."""
+        most = 16 * kernel.capacity()
+        return int(np.clip(32 * most / self._steps_a_cell, most // 32, most))
+
+    def check_time(self) -> None:
+        if self.deadline is not None and time.monotonic() > self.deadline:
+            raise TimeoutError
+
+    def __call__(self, cells: Cells, most_steps: int) -> Results:
+        """Raises TimeoutError at the deadline, and the round is then lost."""
+        self.check_time()
+        count = len(cells.centre)
+        busy = min(cores(), -(-count // kernel.lane_count()))
+        tasks = busy * -(-count // (busy * kernel.capacity()))
+        # Dealt like cards, since neighbours take a similar time.
+        hands = [Cells(*(part[i::tasks] for part in cells)) for i in range(tasks)]
+        futures = [self.executor.submit(kernel.follow, self.loop, hand, most_steps) for hand in hands]
+        try:
+            while wait(futures, timeout=0.02).not_done:
+                self.check_time()
+        finally:
+            for future in futures:
+                future.cancel()
+        order = np.argsort(np.concatenate([np.arange(i, count, tasks) for i in range(tasks)]))
+        results = Results(*(np.concatenate(part)[order] for part in zip(*(f.result() for f in futures), strict=True)))
+        self.work += int(results.steps.sum())
+        self._steps_a_cell = float(results.steps.mean())
+        return results
