@@ -15,15 +15,22 @@ if TYPE_CHECKING:
     from .proof.certificate import Certificate
     from .proof.certify import certify
     from .synthesis.lqr import lqr
-    from .synthesis.solve import solve
+    from .synthesis.solve import iterate, solve
+    from .synthesis.critics import Basis, Grid, Network, Polynomial
+    from .online.learner import OnlineLearner
 
 # Imported on first use: JAX alone takes a second, and running a saved law does not need it.
 _HOMES = {
+    "Basis": "synthesis.critics",
     "Certificate": "proof.certificate",
     "Controller": "model.controller",
     "FileError": "core.errors",
+    "Grid": "synthesis.critics",
     "ModelError": "core.errors",
+    "Network": "synthesis.critics",
+    "OnlineLearner": "online.learner",
     "Plant": "model.plant",
+    "Polynomial": "synthesis.critics",
     "Problem": "model.problem",
     "ProblemError": "core.errors",
     "ProofError": "core.errors",
@@ -33,6 +40,7 @@ _HOMES = {
     "TrimtabWarning": "core.errors",
     "certify": "proof.certify",
     "design": "pipeline",
+    "iterate": "synthesis.solve",
     "load": "files",
     "lqr": "synthesis.lqr",
     "save": "files",

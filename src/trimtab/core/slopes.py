@@ -12,6 +12,7 @@ import numpy as np
 from flint import arb, arb_mat
 
 from .arrays import Floats
+from .table import Table, rises
 from .tape import Node, Tape
 
 UNDEFINED = arb("nan")
@@ -106,6 +107,26 @@ def _either(centre: arb, a: Local, b: Local, joined: bool) -> Local:
     return Local(centre, span, *(_hull(x, y) for x, y in zip(a[2:], b[2:], strict=True)))
 
 
+def _tabulated(table: Table, args: Sequence[Local]) -> Local:
+    """By the mean value theorem, from the entry nearest to the centre."""
+    values = table.values
+    entry = [int(np.clip(round(float(a.centre.mid())), 0, size - 1)) for a, size in zip(args, values.shape, strict=True)]
+
+    def slopes(ranges: list[arb]) -> list[arb]:
+        cells = []
+        for span, index, size in zip(ranges, entry, values.shape, strict=True):
+            first, last = np.clip(np.floor([-above(-span), above(span)]), -1, size - 1).astype(int) + 1
+            cells.append(slice(min(first, index + 1), max(last, index) + 1))
+        ends = [rises(values, axis) for axis in range(len(args))]
+        hulls = [arb(low[*cells].min()).union(arb(high[*cells].max())) for low, high in ends]
+        return [hull * arb(1, 2.0**-50) for hull in hulls]
+
+    offsets = [a.centre - index for a, index in zip(args, entry, strict=True)]
+    centre = sum((s * d for s, d in zip(slopes([a.centre for a in args]), offsets, strict=True)), arb(values[*entry]))
+    span = arb(values.min()).union(arb(values.max()))
+    return _chain(centre, span, args, slopes([a.span for a in args]), [UNDEFINED] * len(args))
+
+
 class Neighbourhood:
     """The ball |y| <= radius, in `size` dimensions."""
 
@@ -146,7 +167,7 @@ class Neighbourhood:
             return self._tightened(_linear(node.weights, args, node.bias))
         if not all(a.span.is_finite() for a in (args[:1] if node.op == "where" else args)):
             return _chain(UNDEFINED, UNDEFINED, args[:1], [UNDEFINED], [UNDEFINED])
-        return self._tightened(self._nonlinear(node.op, args))
+        return self._tightened(_tabulated(node.table, args) if node.table else self._nonlinear(node.op, args))
 
     def _nonlinear(self, op: str, args: list[Local]) -> Local:
         a, b = args[0], args[-1]

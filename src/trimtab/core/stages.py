@@ -9,12 +9,13 @@ from collections import defaultdict
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .arrays import Bools, Floats
 from .errors import ModelError
+from .table import Table
 from .tape import OPERATIONS, Node, Tape, chunks
 
 ONE = -1  # the key of a combination's constant term
@@ -28,7 +29,7 @@ Combination = dict[int, Fraction]
 class Stage(NamedTuple):
     """op(weights @ values[sources] + bias), with one block of rows for each argument."""
 
-    op: str  # as on the tape, but "relu" for "max", "copy" for "linear", and "where" also takes a - b
+    op: str | Table  # as on the tape, but "relu" for "max", "copy" for "linear", and "where" also takes a - b
     sources: tuple[int, ...]  # numbered from the inputs on, stage by stage
     weights: Floats  # (arguments, width, sources)
     bias: Floats  # (arguments, width)
@@ -41,10 +42,10 @@ class _Atoms:
     def __init__(self, inputs: int) -> None:
         self.inputs = inputs
         self.depth = [0] * inputs
-        self.definitions: list[tuple[str, tuple[Combination, ...]]] = []
+        self.definitions: list[tuple[str | Table, tuple[Combination, ...]]] = []
         self.known: dict[object, int] = {}
 
-    def add(self, op: str, *args: Combination) -> Combination:
+    def add(self, op: str | Table, *args: Combination) -> Combination:
         key = (op, *(frozenset(arg.items()) for arg in args))
         if key not in self.known:
             self.known[key] = len(self.depth)
@@ -78,10 +79,10 @@ class _Atoms:
             return self.combine((1, args[1]), (1, self.add("relu", self.combine((1, args[0]), (-1, args[1])))))
         if node.op == "where":
             return self.add("where", *args, self.combine((1, args[1]), (-1, args[2])))
-        return self.add(node.op, *args)
+        return self.add(node.table or node.op, *args)
 
 
-def _stage(op: str, rows: list[tuple[Combination, ...]], places: dict[int, int]) -> Stage:
+def _stage(op: str | Table, rows: list[tuple[Combination, ...]], places: dict[int, int]) -> Stage:
     sources = sorted({places[i] for row in rows for arg in row for i in arg if i != ONE}) or [0]
     columns = {source: column for column, source in enumerate(sources)}
     weights = np.zeros((len(rows[0]), len(rows), len(sources)))
@@ -109,7 +110,7 @@ def stages(tape: Tape) -> tuple[Stage, ...]:
         groups[atoms.depth[index], op].append((index, args))
     places = {i: i for i in range(tape.inputs)}
     result = []
-    for (_, op), members in sorted(groups.items()):
+    for (_, op), members in sorted(groups.items(), key=lambda group: group[0][0]):
         result.append(_stage(op, [args for _, args in members], places))
         for index, _ in members:
             places[index] = len(places)
@@ -130,7 +131,7 @@ class Staged:
     tape: Tape
 
     @cached_property
-    def _plan(self) -> tuple[list[tuple[str, Floats, slice, slice]], int]:
+    def _plan(self) -> tuple[list[tuple[Any, Floats, slice, slice]], int]:
         """Each stage's operation, matrix, and the rows it reads and writes. Row 0 holds 1."""
         plan, end = [], 1 + self.tape.inputs
         for stage in stages(self.tape):
@@ -152,7 +153,7 @@ class Staged:
             if op in _UFUNCS:
                 _UFUNCS[op](args, values[written])
             else:
-                values[written] = _STAGED[op](np, *args.reshape(-1, *values[written].shape))
+                values[written] = _STAGED.get(op, op)(np, *args.reshape(-1, *values[written].shape))
         return values[written]
 
     @np.errstate(all="ignore")

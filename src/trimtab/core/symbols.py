@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import partialmethod
 from numbers import Real
 from typing import Any, NoReturn
 
@@ -104,6 +105,9 @@ class Symbol:
 
     def apply(self, op: str, *others: Any) -> Symbol:
         return self.recorder.apply(op, self, *others)
+
+    # NumPy applies these functions to an array of objects through the methods of the same name.
+    sin, cos, exp = partialmethod(apply, "sin"), partialmethod(apply, "cos"), partialmethod(apply, "exp")
 
     def _plus(self, sign: float, other: Any) -> Symbol:
         if _is_number(other):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .arrays import Floats
+from .table import Table
 
 MAX_OPERATIONS = 100_000
 
@@ -35,13 +36,14 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
 
 
 class Node(NamedTuple):
-    """One of OPERATIONS, or "linear": bias + weights . args. A constant is linear with no args."""
+    """One of OPERATIONS, "table", or "linear": bias + weights . args. A constant is linear with no args."""
 
     op: str
     args: tuple[int, ...]
     weights: tuple[float, ...] = ()
     bias: float = 0.0
     inverts_matrix: bool = False  # marks 1 / determinant, so that a pole can be called by its name
+    table: Table | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ class Tape:
         """The outputs, stacked on a first axis, from one array an input."""
 
         def apply(node: Node, args: list[Any]) -> Any:
+            if node.table:
+                return node.table(xp, *args)
             if node.op != "linear":
                 return OPERATIONS[node.op](xp, *args)
             terms = [a if w == 1 else w * a for w, a in zip(node.weights, args, strict=True)]

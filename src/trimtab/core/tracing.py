@@ -21,7 +21,7 @@ MAX_PATHS = 256
 _ONE_AT_A_TIME = threading.RLock()  # rebinding is per module, not per thread
 
 
-def trace(function: Callable[..., Any], sizes: Sequence[int], outputs: int, name: str) -> Tape:
+def trace(function: Callable[..., Any], sizes: Sequence[int], outputs: int | None, name: str) -> Tape:
     """The tape of `function`, which takes one vector for each of `sizes` and returns `outputs` numbers."""
     if not callable(function):
         raise ModelError(f"{name} must be a function, not {function!r:.60}.")
@@ -37,7 +37,7 @@ def trace(function: Callable[..., Any], sizes: Sequence[int], outputs: int, name
                     raise ModelError(_explain(name, error, frames)) from error
 
 
-def _record(function: Callable[..., Any], sizes: Sequence[int], outputs: int) -> Tape:
+def _record(function: Callable[..., Any], sizes: Sequence[int], outputs: int | None) -> Tape:
     recorder = Recorder(sum(sizes), Scalar, MAX_OPERATIONS)
     paths = 0
 
@@ -49,7 +49,7 @@ def _record(function: Callable[..., Any], sizes: Sequence[int], outputs: int) ->
             raise ModelError(f"It has more than {MAX_PATHS} ways through its `if`s. Use np.where or np.clip.")
         recorder.decisions, recorder.work = dict(decided), len(recorder.nodes) if paths > 1 else 0
         result = _call(function, array(recorder.inputs), sizes)
-        if len(result) != outputs:
+        if outputs is not None and len(result) != outputs:
             raise ModelError(f"It returns {len(result)} values; expected {outputs}.")
         values = [recorder.lift(value) for value in result]
         taken = list(recorder.decisions.items())

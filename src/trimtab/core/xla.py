@@ -11,7 +11,7 @@ import jax
 # prover 25 times slower. `stored` marks values to be computed once; the first option keeps those marks.
 stored = jax.lax.optimization_barrier
 _CPU_OPTIONS = {
-    "xla_disable_hlo_passes": "cse_barrier_expander",
+    "xla_disable_hlo_passes": "cse_barrier_expander,tree_reduction_rewriter",
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_cpu_prefer_vector_width": 512,
     # The proofs assume IEEE arithmetic, whatever XLA_FLAGS says.

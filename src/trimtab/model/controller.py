@@ -2,19 +2,37 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core.arrays import Floats, named, rows
+from ..core.arrays import Floats, named, positive, rows
 from ..core.errors import ProblemError
 from ..core.slopes import Local, Neighbourhood, middle, stacked
 from ..core.stages import Staged
 from ..core.tape import Tape
 from .problem import Problem
+
+
+class Iteration(NamedTuple):
+    """Estimates for one iterate V_i and its law, from sampled states. None of them is a proof.
+
+    docs/methods.md derives the limits and the regions.
+    """
+
+    change: float  # the largest relative change from V_{i-1}; NaN for the first
+    error: float  # c: the largest |V_i - backup of V_{i-1}| / Q; NaN for the first
+    error_limit: float  # a fixed or an evolving law is stable while c stays below this
+    crude_limit_fixed: float
+    crude_limit_evolving: float
+    level_fixed: float  # {V_i <= level} is the estimated region of attraction of this law
+    level_evolving: float  # {V_0 <= level} is that of the laws so far, applied in turn
+    region_fixed: float  # the same two, as shares of the box
+    region_evolving: float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,7 +45,25 @@ class Controller:
     problem: Problem
     law: Tape
     critic: Tape  # e to an estimate of the cost to go
-    history: tuple[dict[str, float], ...] = ()  # a row for each iterate that led here
+    history: tuple[Iteration, ...] = ()  # a row for each iterate that led here
+
+    @staticmethod
+    def from_policy(
+        problem: Problem,
+        policy: Callable[..., Any],
+        *,
+        critic: Any = None,
+        tolerance: float = 1e-9,
+        seed: int = 0,
+    ) -> Controller:
+        """The user's own law u = policy(x), clipped to the input limits, with its cost fitted as `value`.
+
+        The law is written like a plant. Its cost is summed until a step adds less than `tolerance` times a
+        typical cost. Raises, saying why, if the law is not admissible.
+        """
+        from ..synthesis.solve import evaluate_policy
+
+        return evaluate_policy(problem, policy, critic, positive(tolerance, "tolerance"), seed)
 
     def __call__(self, x: ArrayLike) -> Floats:
         """The input: shape (m,) for one state, (N, m) for a batch."""

@@ -66,15 +66,14 @@ class Problem:
         given = None if trim is None else vector(trim, m, "trim")
         self.trim = equilibrium.find_trim(plant, self.goal, given, self.u_bounds, self.x_scale)
 
-        points = spread(np.r_[self.domain, self._input_box], _CHECKED_POINTS)
+        points = self._points
         plant.check_recording(points[:32])
         if callable(Q) and isinstance(self.Q, Tape):
             compare(self.Q, Q, (n,), points[:32, :n], "Q")
         checks.check_invertible(plant, points, np.r_[self.goal, self.trim])
-        slope = equilibrium.jacobian(plant, self.goal, self.trim, self._scale)
         for index in self.periodic:
             checks.check_periodic(plant, index, self.domain, self.goal, points)
-        self.plant = with_enough_substeps(plant, slope, points, self._scale, self.limits + self.goal[:, None])
+        self.plant = self.integrated(plant)
         self._check_residual()
         self._check_cost(points[:, :n])
         self._freeze()
@@ -100,6 +99,15 @@ class Problem:
         if hasattr(self, "_frozen"):
             raise AttributeError(f"A Problem cannot be changed. Make a new one with the new {name}.")
         super().__setattr__(name, value)
+
+    def integrated(self, plant: Plant) -> Plant:
+        """The plant, with its substeps chosen or checked for this problem's box."""
+        slope = equilibrium.jacobian(plant, self.goal, self.trim, self._scale)
+        return with_enough_substeps(plant, slope, self._points, self._scale, self.limits + self.goal[:, None])
+
+    @property
+    def _points(self) -> Floats:
+        return spread(np.r_[self.domain, self._input_box], _CHECKED_POINTS)
 
     def _check_boxes(self) -> None:
         for i, name in enumerate(self.plant.states):
@@ -182,9 +190,13 @@ class Problem:
             self.trim[:, None] + np.outer(1 + np.abs(self.trim), [-1, 1]),
         )
 
+    @property
+    def input_scale(self) -> Floats:
+        return np.diff(self._input_box)[:, 0] / 2
+
     @cached_property
     def _scale(self) -> Floats:
-        return np.r_[self.x_scale, np.diff(self._input_box)[:, 0] / 2]
+        return np.r_[self.x_scale, self.input_scale]
 
     @cached_property
     def _at_goal(self) -> tuple[list[Any], Floats]:
@@ -246,6 +258,10 @@ class Problem:
             return [recorder.linear(weights, terms)]
 
         return build(self.plant.tape.inputs, body)
+
+    def of_error(self, of_state: Tape) -> Tape:
+        """A tape of x as one of e."""
+        return build(len(self.goal), lambda recorder, e: recorder.inline(of_state, self._absolute(e)))
 
     def _absolute(self, inputs: list[Symbol]) -> list[Symbol]:
         return [e + goal for e, goal in zip(inputs, self.goal, strict=False)]

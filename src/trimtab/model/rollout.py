@@ -19,20 +19,21 @@ class Runs(NamedTuple):
 
 @np.errstate(all="ignore")
 def run_home(
-    controller: Controller, e: Floats, is_home: Callable[[Floats], Bools], patience: int, tick: Callable[[], None] = lambda: None
+    controller: Controller, e: Floats, is_home: Callable[[Floats], Bools], patience: int, tick: Callable[[], None] = lambda: None, within_limits: bool = True
 ) -> Runs:
     """Run from each error until `is_home`.
 
-    Runs are given up once none has come home for `patience` steps, and for half of the time so far.
+    Runs are given up once none has come home for `patience` steps, nor in the second half of the time so far.
     `tick` is called at each step, and may raise.
     """
     problem = controller.problem
+    limits = problem.limits if within_limits else 1e3 * problem.box
     runs = Runs(np.zeros(len(e), bool), np.zeros(len(e), int), np.zeros(len(e)), e.copy())
     rows, step, latest = np.arange(len(e)), 0, 0
     while len(rows) and step <= latest + max(patience, latest):
         tick()
         runs.steps[rows], runs.last[rows] = step, e
-        inside = within(e, problem.limits)
+        inside = within(e, limits)
         arrived = inside & is_home(e)
         runs.home[rows[arrived]] = True
         latest = step if arrived.any() else latest

@@ -22,7 +22,7 @@ from .search import Runner
 from .sublevel import raise_level
 from .tube import Loop
 
-DEFAULT_WORK = 8_000_000  # cell-steps, when no time is given
+DEFAULT_WORK = 20_000_000  # cell-steps, when no time is given
 _LEVEL_SHARE = 0.1  # of the work or the time, at most, for the second layer
 _ENOUGH = 1e-3  # the search ends when what is left to gain is this share of what is proved
 _ROUGH = 0.02  # an integration error, in half-widths of the box, that calls for a warning

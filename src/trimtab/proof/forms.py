@@ -24,6 +24,7 @@ from ..core.stages import stages
 from ..core.tape import Tape
 from ..core.xla import stored
 from .rules import ROUNDING, RULES, Line
+from .tables import Slopes
 
 # A value past LARGEST counts as undefined, and is held as 0 +- UNDEFINED. That is finite, so a zero weight
 # or an untaken branch drops it, while no weight that reads it can bring it back under LARGEST.
@@ -57,7 +58,7 @@ def joined(*forms: Forms) -> Forms:
 def total(array: Array, axis: int) -> Array:
     """A sum. Over a short axis it is written out, which XLA fuses with its neighbours."""
     if array.shape[axis] > 8:
-        return array.sum(axis)
+        return stored(array.sum(axis))
     parts = jnp.unstack(array, axis=axis)
     return sum(parts[1:], parts[0])
 
@@ -65,7 +66,7 @@ def total(array: Array, axis: int) -> Array:
 def times(matrix: Array, array: Array) -> Array:
     """matrix @ array, on the array's first axis."""
     if matrix.shape[1] > 8:
-        return jnp.tensordot(matrix, array, 1)
+        return jnp.tensordot(stored(matrix), array, 1)
     return total(matrix.reshape(matrix.shape + (1,) * (array.ndim - 1)) * array, 1)
 
 
@@ -76,6 +77,7 @@ class Program:
 
     layout: tuple[tuple[str, tuple[int, ...]], ...] = field(metadata={"static": True})
     weights: tuple[tuple[Any, Any, Any], ...]  # each stage's weights, bias, and bounds on |weights|
+    tables: tuple[Slopes | None, ...]
 
     @staticmethod
     def of(tape: Tape) -> "Program":
@@ -86,8 +88,9 @@ class Program:
             if stage.reads.sum(axis=-1).max() > _MOST_TERMS:
                 raise ModelError(f"The model has a sum of more than {_MOST_TERMS} terms, the limit.")
         return Program(
-            tuple((stage.op, stage.sources) for stage in staged),
+            tuple((s.op if isinstance(s.op, str) else "table", s.sources) for s in staged),
             tuple((s.weights, s.bias, np.where(s.reads, np.abs(s.weights) + FLOOR, 0)) for s in staged),
+            tuple(None if isinstance(s.op, str) else Slopes.of(s.op) for s in staged),
         )
 
 
@@ -135,14 +138,15 @@ def _pieces(sources: Sequence[int], starts: Sequence[int]) -> list[tuple[int, sl
 def enclose(program: Program, inputs: Forms, reach: Reach) -> Forms:
     """Forms that hold the program's outputs wherever the inputs lie in theirs."""
     blocks, starts, trail = [stored(inputs)], [0], []
-    for (op, sources), (weights, bias, magnitudes) in zip(program.layout, program.weights, strict=True):
+    for (op, sources), (weights, bias, magnitudes), table in zip(program.layout, program.weights, program.tables, strict=True):
         pieces = _pieces(sources, starts)
         read = stored(joined(*(blocks[block].rows(rows) for block, rows, _ in pieces)))
         read_size, args, sizes = stored(read.size), [], []
         for w, b, magnitude in zip(weights, bias[:, :, None], magnitudes, strict=True):
             args.append(stored(Forms(times(w, read.centre) + b, times(w, read.slope), times(magnitude, read.error))))
             sizes.append(stored(times(magnitude, read_size) + jnp.abs(b)))
-        line = RULES[op]([a.centre for a in args], [radius(a, s, reach) for a, s in zip(args, sizes, strict=True)])
+        rule = RULES[op] if table is None else table.rule
+        line = rule([a.centre for a in args], [radius(a, s, reach) for a, s in zip(args, sizes, strict=True)])
         # An undefined branch of a `where` spoils the result only through its slope, if it has one.
         needed = [size < LARGEST for size in (sizes[:1] if op == "where" else sizes)]
         forms, slopes, own = along(line._replace(defined=reduce(and_, needed, line.defined)), args, sizes)

@@ -77,13 +77,11 @@ def _asked(cells: Cells, index: Array) -> Cells:
 
 def _fresh(loop: Loop, cells: Cells, index: Array) -> _Lanes:
     cell, n, m = _asked(cells, index), len(loop.scale), loop.offset.shape[1]
-    generators = jnp.concatenate([cell.axes, jnp.eye(n)[:, :, None] * cell.padding], axis=1)
-    extent = Zonotope.of(cell.centre, generators).extent
-    generators = jnp.pad(generators, ((0, 0), (0, tube.symbol_count(n, m) - 2 * n), (0, 0)))
+    now = Zonotope.of(cell.centre, cell.axes, tube.diagonal(cell.padding)[:, None])
+    now = now._replace(errors=jnp.pad(now.errors, ((0, 0), (0, tube.MEMORY - 1), (0, m), (0, 0))))
     zero, zeros, none = jnp.zeros(len(index)), jnp.zeros_like(cell.centre), jnp.zeros_like(index)
     rows = jnp.zeros((n + 2, len(index)))
     nothing = Forms(rows, jnp.zeros((n + 2, n + m, len(index))), rows)
-    now = Zonotope(cell.centre, generators, extent)
     return _Lanes(index, now, none, zero, zeros, zero, zeros, none == 0, none, nothing)
 
 
@@ -140,7 +138,7 @@ def _pass(loop: Loop, cells: Cells, most_steps: Array, lanes: _Lanes) -> tuple[_
 def _blame(loop: Loop, now: Zonotope, forms: Forms) -> Array:
     """Each starting axis's share of the cell's size, weighted by this step's relative error."""
     n = len(loop.scale)
-    sizes = total(jnp.abs(now.generators[:, :n]) / loop.scale[:, None], 0)
+    sizes = total(jnp.abs(now.axes) / loop.scale[:, None], 0)
     error = total((forms.error[:n] + total(jnp.abs(forms.slope[:n, n:]), 1)) / loop.scale, 0)
     return sizes / total(sizes, 0) * jnp.minimum(error / total(now.extent / loop.scale, 0), 0.1)
 
@@ -166,8 +164,7 @@ def _follow(loop: Loop, cells: Cells, count: Array, most_steps: Array) -> Result
 
 def lane_count() -> int:
     """On a CPU, few enough for a step's arrays to stay in the cache."""
-    import os
-    return int(os.environ.get("LANES",64)) if on_cpu() else 2**16
+    return 64 if on_cpu() else 2**16
 
 
 def capacity() -> int:

@@ -1,6 +1,6 @@
 """One step of the closed loop, for a batch of zonotopes.
 
-A zonotope is centre + generators @ s, s in [-1, 1]. Its first n symbols are the starting cell's own axes.
+A zonotope is centre + generators @ s, s in [-1, 1]. Some of its symbols are the starting cell's own axes.
 Each step's errors get new symbols, and the oldest are folded into them: folding at every step would wrap
 a thin set in a fat box over and over.
 """
@@ -23,8 +23,7 @@ from .forms import FLOOR, LARGEST, Forms, Program, Reach, along, enclose, hull, 
 
 from .rules import ROUNDING
 
-import os
-MEMORY = int(os.environ.get("MEM",20))  # steps for which an error keeps its own symbols
+MEMORY = 16  # steps for which an error keeps its own symbols
 
 
 @jax.tree_util.register_dataclass
@@ -74,41 +73,49 @@ class Loop:
 
 class Zonotope(NamedTuple):
     centre: Array  # (n, batch)
-    generators: Array  # (n, symbols, batch)
+    axes: Array  # (n, n, batch): the generators of the starting cell's own symbols
+    errors: Array  # (n, MEMORY, n + m, batch): those of each recent step's errors, the latest first
     extent: Array  # (n, batch): at least the distance from the centre
 
     @staticmethod
-    def of(centre: Array, generators: Array) -> "Zonotope":
-        generators = stored(generators)
-        return Zonotope(centre, generators, stored(total(jnp.abs(generators), 1) * (1 + ROUNDING) + FLOOR))
+    def of(centre: Array, axes: Array, errors: Array) -> "Zonotope":
+        axes, errors = stored((axes, errors))
+        extent = total(jnp.abs(axes), 1) + _magnitude(errors)
+        return Zonotope(centre, axes, errors, stored(extent * (1 + ROUNDING) + FLOOR))
 
-    def spread(self, slope: Array, symbols: slice = slice(None)) -> Array:
+    def spread(self, slope: Array) -> tuple[Array, Array]:
         """A step's forms have one symbol for each state, over its extent. These are their slopes in ours."""
         per_unit = stored(slope[:, : len(self.centre)] / self.extent)
-        return total(per_unit[:, :, None] * self.generators[:, symbols], 1)
+        return total(per_unit[:, :, None] * self.axes, 1), total(per_unit[:, :, None, None] * self.errors, 1)
+
+    def split(self, slope: Array) -> tuple[Array, Array]:
+        """The slopes in the starting cell's symbols, and the most that all others add."""
+        in_axes, in_errors = self.spread(slope)
+        independent = jnp.unstack(jnp.abs(slope[:, len(self.centre) :]), axis=1)
+        return in_axes, sum(independent, _magnitude(in_errors))
 
     def reach(self, slope: Array) -> Array:
-        """Symbols after the states' are independent of them."""
-        size = total(jnp.abs(self.spread(slope)), 1)
-        return size + total(jnp.abs(slope[:, len(self.centre) :]), 1) if slope.shape[1] > len(self.centre) else size
+        in_axes, others = self.split(slope)
+        return total(jnp.abs(in_axes), 1) + others
 
 
-def symbol_count(states: int, inputs: int) -> int:
-    return states + MEMORY * (states + inputs)
+def _magnitude(errors: Array) -> Array:
+    # Two short sums, since XLA vectorises only a sum that it can unroll.
+    return total(stored(jnp.abs(errors).sum(axis=1)), 1)
 
 
-def _diagonal(values: Array) -> Array:
+def diagonal(values: Array) -> Array:
     return jnp.where(jnp.eye(len(values), dtype=bool)[:, :, None], values[:, None], 0)
 
 
 def step(loop: Loop, now: Zonotope, shift: Array) -> Forms:
     """Rows for the next state, the stage cost and V, at the states `now` moved by `shift` periods."""
     moved = shift * loop.period
-    state = Forms(now.centre + moved, _diagonal(now.extent), ROUNDING * jnp.abs(moved))
+    state = Forms(now.centre + moved, diagonal(now.extent), ROUNDING * jnp.abs(moved))
     u = _input(loop, state, now.reach)
     # The input's error gets symbols of its own, since it moves the state along B only.
     m = len(u.centre)
-    u = Forms(u.centre, jnp.concatenate([u.slope, _diagonal(u.error)], axis=1), jnp.zeros_like(u.error))
+    u = Forms(u.centre, jnp.concatenate([u.slope, diagonal(u.error)], axis=1), jnp.zeros_like(u.error))
     state = state._replace(slope=jnp.pad(state.slope, ((0, 0), (0, m), (0, 0))))
     after = jax.lax.fori_loop(0, loop.substeps, lambda _, x: enclose(loop.motion, joined(x, u), now.reach), state)
     after = after._replace(error=after.error + loop.residual)
@@ -150,16 +157,15 @@ def either_side(loop: Loop, a: Forms, b: Forms) -> Forms:
 
 def advanced(loop: Loop, now: Zonotope, after: Forms) -> Zonotope:
     """The zonotope of the next state's forms."""
-    n, fresh = len(now.centre), after.slope.shape[1]
+    n = len(now.centre)
     after = _wrapped(loop, after, 0.0) if loop.periodic else after
-    carried = stored(now.spread(after.slope))
-    error = stored((after.error + total(jnp.abs(carried[:, -fresh:]), 1)) + ROUNDING * after.size)
-    parts = [carried[:, :n], after.slope[:, n:], _diagonal(error), carried[:, n:-fresh]]
-    return Zonotope.of(after.centre, jnp.concatenate(parts, axis=1))
+    axes, errors = stored(now.spread(after.slope))
+    error = stored(after.error + total(jnp.abs(errors[:, -1]), 1) + ROUNDING * after.size)
+    latest = stored(jnp.concatenate([diagonal(error), after.slope[:, n:]], axis=1))
+    return Zonotope.of(after.centre, axes, jnp.concatenate([latest[:, None], errors[:, :-1]], axis=1))
 
 
 def ceiling(now: Zonotope, forms: Forms) -> tuple[Array, Array]:
     """An affine bound from above in the starting cell's symbols: its constant, and its slopes."""
-    n = len(now.centre)
-    others = total(jnp.abs(now.spread(forms.slope, slice(n, None))), 1) + total(jnp.abs(forms.slope[:, n:]), 1)
-    return stored((forms.centre + others + forms.error + ROUNDING * forms.size, now.spread(forms.slope, slice(n))))
+    in_axes, others = now.split(forms.slope)
+    return stored((forms.centre + others + forms.error + ROUNDING * forms.size, in_axes))

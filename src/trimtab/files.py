@@ -1,0 +1,165 @@
+"""Saving and loading. docs/files.md describes the format."""
+
+import json
+import os
+import secrets
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .core.errors import FileError
+from .core.table import Table
+from .core.tape import OPERATIONS, Node, Tape
+from .model.controller import Controller, Iteration
+from .model.plant import MAX_INPUTS, MAX_STATES, MAX_SUBSTEPS, Plant
+from .model.problem import Problem
+from .proof.certificate import Certificate, Effort
+from .proof.ellipsoid import Ellipsoid
+from .proof.tree import LEAF, UNPROVED, Tree
+
+FORMAT, VERSION = "trimtab", 1
+MAX_BYTES = 2**32  # unpacked
+
+Saved = Plant | Problem | Controller | Certificate
+
+# Each kind of object that a file may hold: how to make one, and from which of its attributes.
+_KINDS: dict[str, tuple[Any, tuple[str, ...]]] = {
+    "Table": (Table, ("values",)),
+    "Node": (Node, Node._fields),
+    "Tape": (Tape, ("inputs", "nodes", "outputs")),
+    "Plant": (Plant, ("tape", "states", "inputs", "dt", "is_continuous", "substeps")),
+    "Problem": (Problem.restore, Problem.STORED),
+    "Iteration": (Iteration, Iteration._fields),
+    "Controller": (Controller, ("problem", "law", "critic", "history")),
+    "Ellipsoid": (Ellipsoid, Ellipsoid._fields),
+    "Tree": (Tree, ("box", "axes", "proofs", "bounds")),
+    "Effort": (Effort, Effort._fields),
+    "Certificate": (Certificate, ("controller", "ellipsoid", "tree", "effort")),
+}
+
+
+def save(thing: Saved, path: str | os.PathLike[str]) -> None:
+    """Write a plant, problem, controller or certificate to one file, which is replaced whole or not at all."""
+    if not isinstance(thing, Saved):
+        raise FileError(f"save(thing, path) takes a Plant, Problem, Controller or Certificate, not {thing!r:.60}.")
+    arrays: dict[str, Any] = {}
+    header = json.dumps({"format": FORMAT, "version": VERSION, "content": _encode(thing, arrays)})
+    target = Path(path).expanduser().resolve()
+    draft = target.with_name(f".trimtab-{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            np.savez_compressed(file, header=np.frombuffer(header.encode(), np.uint8), **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise FileError(f"Cannot write {path}: {error.strerror}.") from error
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read what `save` wrote. It runs no code from the file, and does not prove a certificate again."""
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            if file.read(2) != b"PK":
+                raise FileError(f"{path} is not a trimtab file.")
+            file.seek(0)
+            return _read(np.load(file, allow_pickle=False), path)
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
+        raise FileError(f"{path} is truncated or damaged: {error}.") from error
+    except OSError as error:
+        raise FileError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except (ValueError, TypeError, LookupError, AttributeError, MemoryError) as error:
+        raise FileError(f"{path} is damaged, or is not a trimtab file: {error}.") from error
+
+
+def _read(archive: Any, path: Any) -> Saved:
+    if sum(member.file_size for member in archive.zip.infolist()) > MAX_BYTES:
+        raise FileError(f"{path} unpacks to more than {MAX_BYTES >> 30} GiB, the limit.")
+    header = json.loads(archive["header"].tobytes()) if "header" in archive else {}
+    if header.get("format") != FORMAT:
+        raise FileError(f"{path} is not a trimtab file.")
+    if header["version"] > VERSION:
+        raise FileError(
+            f"{path} has format version {header['version']}, newer than this trimtab reads ({VERSION}). "
+            "Upgrade trimtab."
+        )
+    thing = _decode(header["content"], archive)
+    _require(isinstance(thing, Saved), "content")
+    return thing
+
+
+def _encode(value: Any, arrays: dict[str, Any]) -> Any:
+    if isinstance(value, np.ndarray):
+        arrays[name := f"array{len(arrays)}"] = value
+        return {"array": name}
+    if (kind := type(value).__name__) in _KINDS:
+        return {"kind": kind} | {name: _encode(getattr(value, name), arrays) for name in _KINDS[kind][1]}
+    if isinstance(value, tuple):
+        return [_encode(entry, arrays) for entry in value]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _decode(value: Any, archive: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(_decode(entry, archive) for entry in value)
+    if not isinstance(value, dict):
+        return value
+    if "array" in value:
+        array = archive[value["array"]]
+        _require(array.dtype in (np.float64, np.int8, np.int32), "array")
+        return array
+    make, names = _KINDS[value["kind"]]
+    thing = make(**{name: _decode(value[name], archive) for name in names})
+    _require(_well_formed(thing), value["kind"])
+    return thing
+
+
+def _require(condition: bool, part: str) -> None:
+    if not condition:
+        raise ValueError(f"its {part} is malformed")
+
+
+def _maps(tape: Tape, inputs: int, outputs: int) -> bool:
+    return (tape.inputs, len(tape.outputs)) == (inputs, outputs)
+
+
+def _well_formed(thing: Any) -> bool:
+    """Whether the parts fit together, so that a damaged file fails here and not in use."""
+    match thing:
+        case Table(values):
+            return min(values.shape) >= 2 and np.isfinite(values).all()
+        case Node(op="linear"):
+            return len(thing.args) == len(thing.weights) and np.isfinite([thing.bias, *thing.weights]).all()
+        case Node(op="table"):
+            return len(thing.args) == thing.table.values.ndim
+        case Node():
+            return thing.table is None and len(thing.args) == OPERATIONS[thing.op].__code__.co_argcount - 1
+        case Tape(inputs, nodes, outputs):
+            reads = [*(node.args for node in nodes), outputs]
+            return all(0 <= i < before for before, args in enumerate(reads, inputs) for i in args)
+        case Plant(tape, states, inputs):
+            sized = len(states) <= MAX_STATES and len(inputs) <= MAX_INPUTS
+            return sized and _maps(tape, len(states + inputs), len(states)) and 0 < (thing.substeps or 1) <= MAX_SUBSTEPS
+        case Problem():
+            n, m = len(thing.plant.states), len(thing.plant.inputs)
+            shapes = {"R": (m, m), "N": (n, m), "x_bounds": (n, 2), "u_bounds": (m, 2), "domain": (n, 2), "goal": (n,), "trim": (m,)}
+            cost = _maps(thing.Q, n, 1) if isinstance(thing.Q, Tape) else thing.Q.shape == (n, n)
+            fits = all(getattr(thing, name).shape == shape for name, shape in shapes.items())
+            return cost and fits and set(thing.periodic) <= set(range(n))
+        case Controller(problem, law, critic):
+            return _maps(law, len(problem.goal), len(problem.trim)) and _maps(critic, len(problem.goal), 1)
+        case Tree(box, axes, proofs, bounds):
+            cuts = np.cumsum(axes != LEAF)
+            connected = len(axes) == 2 * cuts[-1] + 1 and (2 * cuts[:-1] > np.arange(len(axes) - 1)).all()
+            in_range = ((axes >= LEAF) & (axes < len(box)) & (proofs >= UNPROVED) & (proofs < len(bounds))).all()
+            return connected and in_range and (proofs[axes != LEAF] == UNPROVED).all() and bounds.shape[1] == len(box) + 1
+        case Certificate(controller, ellipsoid, tree):
+            box = controller.problem.box
+            return np.array_equal(tree.box, box) and ellipsoid.factor.shape == (len(box),) * 2
+    return True

@@ -1,0 +1,79 @@
+"""JAX as a namespace for `bellman.System`, made safe and quick to differentiate."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..core.xla import stored
+from .bellman import System
+
+jax.tree_util.register_dataclass(System)
+
+_SINE = [(-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(7)]
+
+
+@jax.custom_jvp
+def _sine(half_turns: Array) -> Array:
+    """Good to 1e-9. XLA's own sine is a scalar call on a CPU, and would take half of the training's time."""
+    nearest = jnp.round(half_turns)
+    rest, sign = half_turns - nearest, 1 - 2 * (nearest - 2 * jnp.floor(nearest / 2))
+    series: Any = 0.0
+    for coefficient in reversed(_SINE):
+        series = series * (rest * rest) + coefficient
+    return stored(sign * rest * series)
+
+
+_sine.defjvp(lambda at, change: (_sine(at[0]), math.pi * _sine(at[0] + 0.5) * change[0]))
+
+
+class _Jax:
+    def __getattr__(self, name: str) -> Any:
+        return getattr(jnp, name)
+
+    @staticmethod
+    def sin(angle: Array) -> Array:
+        return _sine(jnp.asarray(angle) / np.pi)
+
+    @staticmethod
+    def cos(angle: Array) -> Array:
+        return _sine(jnp.asarray(angle) / np.pi + 0.5)
+
+    @staticmethod
+    def repeated(function: Callable[[Array], Array], times: int, value: Array) -> Array:
+        return function(value) if times == 1 else jax.lax.fori_loop(0, times, lambda _, x: function(x), value)
+
+    def guarded(self, function: Callable[[System, Array, Any], Array]) -> Callable[[System, Array], Array]:
+        """The user's function, differentiated forwards: backwards, a NaN in an untaken branch would leak."""
+
+        @jax.custom_vjp
+        def call(system: System, at: Array) -> Array:
+            return function(system, at, self)
+
+        def forward(system: System, at: Array) -> tuple[Array, Array]:
+            value, linear = jax.linearize(lambda at: function(system, at, self), at)
+            axes = jnp.broadcast_to(jnp.eye(len(at), dtype=at.dtype)[:, :, None], (len(at), *at.shape))
+            slopes = jax.vmap(linear)(axes)
+            return value, jnp.where(jnp.abs(slopes) < 1e6, slopes, 0)
+
+        call.defvjp(forward, lambda slopes, effect: (None, (slopes * effect).sum(axis=1)))
+        return call
+
+
+JAX = _Jax()
+
+
+@jax.custom_vjp
+def tamed(z: Array, limit: Array) -> Array:
+    """z, but each run's gradient through it is capped: near a ridge it would drown out all the others."""
+    return z
+
+
+tamed.defvjp(
+    lambda z, limit: (z, limit),
+    lambda limit, effect: (effect * jnp.minimum(1, limit / jnp.sqrt((effect * effect).sum(axis=0) + 1e-30)), None),
+)

@@ -1,0 +1,97 @@
+"""What a law costs, by running it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core import tracing
+from ..core.sampling import spread
+from ..core.symbols import build
+from ..core.arrays import Bools, Floats, named
+from ..core.errors import ProblemError
+from ..model.controller import Controller
+from ..model.local import LocalLoop, local_loop
+from ..model.problem import Problem
+from ..model.rollout import Runs, run_home
+
+_NEAR = 3e-3  # half-widths of the box
+_FRESH = 512
+
+
+def admissible(controller: Controller) -> LocalLoop:
+    """The law's loop at the goal. Raises, saying why, if its cost is not finite near the goal."""
+    problem, gain = controller.problem, controller.K
+    if not np.isfinite(gain).all():
+        raise ProblemError(
+            "The law is not admissible: it is undefined, discontinuous or infinitely steep at the goal "
+            f"({named(problem.plant.states, problem.goal)})."
+        )
+    if (loop := local_loop(problem, gain, 1e-6)) is None:
+        a, b = problem.linearisation
+        raise ProblemError(
+            f"The law is not admissible: it does not stabilise the goal. With its slope there, K = {gain.tolist()}, "
+            f"the linearised loop has a pole of size {np.abs(np.linalg.eigvals(a - b @ gain)).max():.6g}. "
+            "The convention is u = trim - K (x - goal)."
+        )
+    return loop
+
+
+def recorded_law(problem: Problem, policy: Controller | Callable[..., Any]) -> Controller:
+    """The user's law as a controller for this problem, with no value yet."""
+    n, m = len(problem.goal), len(problem.trim)
+    if isinstance(policy, Controller):
+        own = policy.problem
+        if not all(np.array_equal(getattr(own, name), getattr(problem, name)) for name in ("goal", "trim", "period")):
+            raise ProblemError("The starting controller was made for another goal, trim or set of periodic states.")
+        return Controller(problem, policy.law, policy.critic)
+    tape = tracing.trace(policy, (n,), m, "the law")
+    tracing.compare(tape, policy, (n,), problem.goal + spread(problem.box, 32), "the law")
+    at_goal = tape(problem.goal[None])[0]
+    if not (np.abs(at_goal - problem.trim) <= 1e-11 * (np.abs(problem.trim) + problem.input_scale)).all():
+        names = problem.plant.inputs
+        raise ProblemError(
+            f"The law is not admissible: at the goal it gives {named(names, at_goal)}, but only the trim, "
+            f"{problem.trim.tolist()}, holds the goal. It is a function of x that returns the whole input."
+        )
+    return Controller(problem, problem.of_error(tape), build(n, lambda recorder, e: [0.0]))
+
+
+def costs(controller: Controller, e: Floats, tolerance: float = np.inf, within_limits: bool = True) -> Runs:
+    """Each start's total cost, inf if it does not come home.
+
+    This is the paper's policy evaluation, V_{j+1}(x) = U + V_j(x+) from V_0 = 0, which sums the run, and its
+    test: stop when V_{j+1} - V_j <= tolerance. That alone stops too early where Q is semidefinite or the
+    loop slow, so the run must also be near the goal, and the linearised loop's cost is added for the rest.
+    """
+    problem, loop = controller.problem, admissible(controller)
+
+    def is_home(errors: Floats) -> Bools:
+        home = (np.abs(errors) <= _NEAR * problem.x_scale).all(axis=1)
+        if tolerance < np.inf and home.any():
+            home[home] = problem.cost(np.c_[errors[home], controller.act(errors[home])])[:, 0] <= tolerance
+        return home
+
+    patience = int(min((10 if tolerance == np.inf else 25) * loop.time_constant + 50, 50_000))
+    runs = run_home(controller, e, is_home, patience, within_limits=within_limits)
+    runs.cost[~runs.home] = np.inf
+    runs.cost[runs.home] += ((runs.last[runs.home] @ loop.factor.T) ** 2).sum(axis=1)
+    return runs
+
+
+class Comparison(NamedTuple):
+    count: int
+    home: int
+    start_home: int
+    cost_ratio: float  # of the mean costs, where both come home
+
+
+def compare(learned: Controller, start: Controller, random: np.random.Generator) -> Comparison:
+    """On fresh states. A quarter are drawn towards the goal, in case few in the box can be saved."""
+    box = learned.problem.box
+    e = random.uniform(*box.T, (_FRESH, len(box)))
+    e[::4] *= random.random((len(e[::4]), 1))
+    new, old = costs(learned, e), costs(start, e)
+    both = new.home & old.home
+    ratio = new.cost[both].sum() / old.cost[both].sum() if old.cost[both].any() else 1.0
+    return Comparison(_FRESH, int(new.home.sum()), int(old.home.sum()), float(ratio))

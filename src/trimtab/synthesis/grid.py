@@ -1,0 +1,96 @@
+"""A critic and a law that interpolate tables."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ..core.arrays import Floats
+from ..core.errors import ProblemError
+from ..core.sampling import spread
+from ..core.symbols import Recorder, Symbol, build
+from ..core.table import Table, corners, interpolate
+from ..core.tape import Node, Tape
+from .bellman import NUMPY
+from .greedy import GreedyScheme, Reader
+from .scheme import Setup
+from .tune import T
+
+MAX_ENTRIES = 200_000_000  # nodes x inputs x corners, at 12 bytes each
+
+
+class GridScheme(GreedyScheme):
+    """The table holds V over LQR's quadratic, which is nearly constant where V itself curves most.
+
+    Interpolating V itself would overrate every state near the goal, and bias the gain.
+    """
+
+    refinements = 2
+    advice = "The grid is likely too coarse for this plant: use more points, or a smaller domain."
+
+    def __init__(self, setup: Setup, points: tuple[int, ...], levels: int) -> None:
+        n, m, problem = len(points), len(setup.system.trim), setup.start.problem
+        if (entries := math.prod(points) * levels**m * 2**n) > MAX_ENTRIES:
+            raise ProblemError(
+                f"A grid of {points} points with {levels**m} inputs needs {entries:.3g} entries; the limit is "
+                f"{MAX_ENTRIES:.3g}. Use fewer points, or the Network critic."
+            )
+        if setup.samples is not None:
+            raise ProblemError("A Grid's sample states are its nodes, so leave out samples=.")
+        super().__init__(setup, levels)
+        # One node is on the goal, and the last on each side is on or just past the edge of the box.
+        low, high = self.system.box[..., 0]
+        self.cell = (high - low) / (2 * ((np.array(points) - 1) // 2))
+        below, above = (np.ceil(side / self.cell - 1e-9).astype(int) for side in (-low, high))
+        self.origin, self.shape = below, tuple((below + above + 1).tolist())
+        nodes = (np.indices(self.shape).reshape(n, -1) - below[:, None]) * self.cell[:, None]
+        self.goal = int(np.ravel_multi_index(tuple(below), self.shape))
+        self.neighbours = np.flatnonzero(np.abs(nodes / self.cell[:, None]).sum(axis=0).round() == 1)
+        self.scale = self._quadratic(nodes)
+        self.scale[self.goal] = 1
+        self.samples = self.system.scaled(spread(problem.box, 1024))
+        self.begin(nodes)
+
+    def _quadratic(self, z: Any) -> Any:
+        return self.system.quadratic(self.system.factor, self.system.features(z, NUMPY))
+
+    def _positions(self, z: Any) -> Any:
+        return z * (1 / self.cell[:, None]) + self.origin[:, None]
+
+    def reader(self, z: Floats) -> Reader:
+        indexes, weights = (np.stack(part, axis=1) for part in zip(*corners(self.shape, self._positions(z), np), strict=True))
+        rows = np.arange(0, weights.size + 1, weights.shape[1], dtype=np.int32)
+        if T.log:
+            q=self._quadratic(z)
+            matrix = csr_array((weights.ravel(), indexes.ravel().astype(np.int32), rows), (len(weights), len(self.scale)))
+            return lambda p: q*np.exp(matrix.dot(p))
+        weights *= self._quadratic(z)[:, None]
+        matrix = csr_array((weights.ravel(), indexes.ravel().astype(np.int32), rows), (len(weights), len(self.scale)))
+        return matrix.dot
+
+    def fitted(self, values: Floats) -> Floats:
+        ratios = np.minimum(values, self.system.failure) / self.scale
+        ratios[self.goal] = ratios[self.neighbours].mean()
+        return np.log(ratios+1e-30) if T.log else ratios
+
+    def evaluate_start(self, tolerance: float) -> None:
+        # From above, each sweep is a valid start for stabilizing VI, and states that fail need none.
+        self.parameters = self.fitted(np.full(len(self.scale), np.inf))
+        self.evaluate(tolerance)
+
+    def inputs(self) -> Floats:
+        return np.array([interpolate(v.reshape(self.shape), self._positions(self.samples), np) for v in self.v])
+
+    def _look_up(self, recorder: Recorder, e: list[Symbol], values: Floats) -> Symbol:
+        positions = tuple(position.index for position in self._positions(self.system.symbolic(e))[:, 0])
+        return recorder.record(Node("table", positions, table=Table(values.reshape(self.shape))))
+
+    def value_tape(self) -> Tape:
+        def body(recorder: Recorder, e: list[Symbol]) -> Any:
+            return self._quadratic(self.system.symbolic(e)) * self._look_up(recorder, e, self.parameters * self.system.unit)
+
+        return build(len(self.shape), body)
+
+    def law_tape(self) -> Tape:
+        return build(len(self.shape), lambda r, e: [self._look_up(r, e, v) for v in self.v * self.system.u_scale])

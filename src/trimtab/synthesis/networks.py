@@ -1,0 +1,121 @@
+"""The network actor and critic, for NumPy, JAX or a tape.
+
+The actor is -K z + N(z), and the critic |C z|^2 exp(N(z)). When they are `pinned`, N leaves the slope
+and the curvature at the goal alone, so the law is LQR there, which is optimal and stable.
+
+A network's layers are one array of shape (layers, width, width + 1): weights, then a column of biases.
+The first and last use only a corner.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..core.symbols import Recorder, Symbol, build
+from ..core.tape import Tape
+from .bellman import NUMPY, System
+
+
+def fresh_layers(random: np.random.Generator, inputs: int, width: int, depth: int, spare: int = 0) -> np.ndarray:
+    """Hidden layers at random. The output layer and any `spare` ones are zero, so N starts at 0."""
+    layers = np.zeros((depth + 1 + spare, width, width + 1))
+    layers[0, :, :inputs] = random.normal(size=(width, inputs)) * 2 / inputs**0.5
+    layers[1:depth, :, :-1] = random.normal(size=(depth - 1, width, width)) * T.init / width**0.5
+    layers[:depth, :, -1] = random.normal(size=(depth, width)) * np.r_[0.7, [0.2] * (depth - 1)][:, None]
+    return layers
+
+
+def _matrices(system: System, layers: Any, outputs: int) -> list[tuple[Any, Any]]:
+    # Sines and versines have a smaller range than the other features.
+    n = len(system.goal)
+    gains = [3 if i in system.periodic or i >= n else 2 for i in range(n + len(system.periodic))]
+    first = (layers[0, :, : len(gains)] * np.array(gains, np.float32), layers[0, :, -1:])
+    hidden = [(layer[:, :-1], layer[:, -1:]) for layer in layers[1:-1]]
+    return [first, *hidden, (layers[-1, :outputs, :-1], 0.0)]
+
+
+def _run(matrices: list[tuple[Any, Any]], h: Any, xp: Any) -> Any:
+    for weights, bias in matrices[:-1]:
+        h = xp.tanh(weights @ h + bias)
+    return matrices[-1][0] @ h
+
+
+def _at_goal(matrices: list[tuple[Any, Any]], xp: Any) -> tuple[Any, Any]:
+    """N and its slope at 0."""
+    slope, bias = matrices[0]
+    for weights, next_bias in matrices[1:]:
+        h = xp.tanh(bias)
+        slope, bias = weights @ ((1 - h * h) * slope), weights @ h + next_bias
+    return bias, slope
+
+
+def actor(system: System, layers: Any, pinned: Any, xp: Any, run: Any = _run) -> Callable[[Any], Any]:
+    """From z to v, before it is clipped."""
+    n, matrices = len(system.goal), _matrices(system, layers, len(system.trim))
+    offset, slope = _at_goal(matrices, xp)
+    gain = system.gain.astype(layers.dtype) + pinned * slope[:, :n]
+
+    def act(z: Any) -> Any:
+        features = system.features(z, xp)
+        return run(matrices, features, xp) - offset - gain @ features[:n]
+
+    return act
+
+
+def critic(system: System, layers: Any, pinned: Any, xp: Any, run: Any = _run) -> Callable[[Any], tuple[Any, Any]]:
+    """From z to the quadratic and the exponent. The spare layer reshapes the quadratic, unless it is pinned."""
+    n, matrices = len(system.goal), _matrices(system, layers[:-1], 1)
+    offset = pinned * _at_goal(matrices, xp)[0]
+    factor = system.factor.astype(layers.dtype)
+    factor = factor + (1 - pinned) * layers[-1, :n, :n] @ factor
+
+    def parts(z: Any) -> tuple[Any, Any]:
+        features = system.features(z, xp)
+        return system.quadratic(factor, features), (run(matrices, features, xp) - offset)[0]
+
+    return parts
+
+
+def _recorded(recorder: Recorder) -> Any:
+    """`_run` for a tape, with one operation for each neuron's sum."""
+
+    def run(matrices: list[tuple[Any, Any]], h: Any, xp: Any) -> Any:
+        h = list(h[:, 0])
+        for weights, bias in matrices[:-1]:
+            h = [neuron.apply("tanh") for neuron in recorder.layer(weights, h, bias[:, 0])]
+        return np.array(recorder.layer(matrices[-1][0], h))[:, None]
+
+    return run
+
+
+def actor_tape(system: System, layers: np.ndarray, pinned: float) -> Tape:
+    def body(recorder: Recorder, e: list[Symbol]) -> Any:
+        act = actor(system, layers.astype(float), pinned, NUMPY, _recorded(recorder))
+        return (act(system.symbolic(e)) * system.u_scale)[:, 0]
+
+    return build(len(system.goal), body)
+
+
+def critic_tape(system: System, layers: np.ndarray, pinned: float, weight: float) -> Tape:
+    def body(recorder: Recorder, e: list[Symbol]) -> Any:
+        parts = critic(system, layers.astype(float), pinned, NUMPY, _recorded(recorder))
+        quadratic, exponent = parts(system.symbolic(e))
+        return quadratic * np.exp(exponent) * (weight * system.unit)
+
+    return build(len(system.goal), body)
+from .tune import T
+
+
+def roughness(system: System, layers: Any, z: Any, xp: Any) -> Any:
+    """How much the prover will lose to the actor's curvature at these states.
+
+    It bounds each neuron's curvature on its own, so this adds them up without letting them cancel.
+    """
+    matrices, h = _matrices(system, layers, len(system.trim)), system.features(z, xp)
+    slope, loss = xp.eye(len(h), dtype=h.dtype)[:, :, None] * xp.ones_like(h), xp.zeros_like(h)
+    for weights, bias in matrices[:-1]:
+        h, slope = xp.tanh(weights @ h + bias), xp.tensordot(weights, slope, 1)
+        loss = (1 - h * h) * (xp.abs(weights) @ loss + (slope * slope).sum(axis=1))
+        slope = (1 - h * h)[:, None] * slope
+    return xp.log1p((xp.abs(matrices[-1][0]) @ loss).sum(axis=0) / 10).mean()

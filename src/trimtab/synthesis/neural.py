@@ -1,0 +1,175 @@
+"""Value iteration with a network critic and a network actor."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..core.arrays import Floats
+from ..core.sampling import spread
+from ..core.tape import Tape
+from . import networks, training
+from .bellman import NUMPY
+from .evaluation import admissible, costs
+from .optimiser import Learner, learner
+from .scheme import Scheme, Setup
+from .stride import with_stride
+from .tune import T
+
+_BLOCK = 20  # gradient steps in one call of the compiled code
+_BLOCKS_AN_ITERATE = 16
+_BATCH, _LOOKAHEAD = T.B, T.H
+_RATE = 1e-2
+_SOFTEST, _HARDEST = T.s0, T.s1  # the limits' softness, at first and at last
+_SMOOTHING = T.sm or 2e-3
+_FIT_STATES, _FIT_BLOCKS, _FIT_BATCH = 8192, 60, 3 * _BATCH
+
+
+class NeuralScheme(Scheme):
+    """Given a look-ahead, it fits the actor and the critic in turn, as the paper does.
+
+    Left to itself it is `quick`: both train at once, a core each, pinned at the goal, on one schedule.
+    """
+
+    advice = (
+        "Most of the box may be beyond saving, or far larger than the plant's own scales: try a smaller domain, "
+        "another seed, or Network(steps=) with more steps."
+    )
+
+    def __init__(self, setup: Setup, width: int | None, depth: int | None, steps: int | None) -> None:
+        self.setup, self.problem, self.random = setup, setup.start.problem, setup.random
+        self.quick = setup.lookahead is None
+        self.system = with_stride(self.problem, setup.system) if self.quick else setup.system
+        self.system = self.system.with_failure(self.system.failure*T.F)
+        self.pinned, self.tail = np.float32(self.quick), np.float32(1)
+        self.samples = self.system.scaled(spread(self.problem.box, 1024)) if setup.samples is None else setup.samples
+
+        n, m = len(self.problem.goal), len(self.problem.trim)
+        inputs = n + len(self.problem.periodic)
+        # Depth gives sharp switches for few neurons, but each layer loosens the prover's enclosures.
+        width = max(width or T.wa or (24 if setup.provable else 16 if n <= 3 else 32 if n <= 8 else 64), inputs, m)
+        depth = depth or T.da or (2 if setup.provable else 4 if n <= 3 else 3)
+        self.actor = learner(networks.fresh_layers(self.random, inputs, width, depth))
+        self.critic = learner(networks.fresh_layers(self.random, inputs, T.wc or max(32, 3 * width // 2), 3, spare=1))
+        self.steps = steps or T.it or (8000 if setup.provable else 16_000) * (1 if n <= 3 else 2)
+        self.done = 0.0 if self.quick else None
+        self._clock: float | None = None
+
+    def evaluate_start(self, tolerance: float) -> None:
+        if self.quick and self.setup.start_is_lqr:
+            self._train(8, actor=False, critic=True, live=True)  # the actor starts as saturated LQR
+            return
+        start, system, z = self.setup.start, self.system, self._fit_states()
+        if not self.quick:
+            self.system = replace(system, factor=admissible(start).factor * system.x_scale.T / system.unit**0.5)
+        values = costs(start, system.errors(z), tolerance * system.unit).cost / system.unit
+        self.system = self.system.with_failure(max(system.failure, 2 * values[values < np.inf].max(initial=0)))
+        self.critic = self._fit(training.fit_critic, self.critic, z, values)
+        self._imitating = not self.setup.start_is_lqr
+
+    _imitating = False
+
+    def assign(self, value: Callable[[Floats], Floats] | None) -> None:
+        if value is None:
+            self.tail = np.float32(0)
+        else:
+            z = self._fit_states()
+            self.critic = self._fit(training.fit_critic, self.critic, z, value(z))
+
+    def improve(self) -> None:
+        if self._imitating:  # descent is local, so it must set out from the user's law
+            z, system, self._imitating = self._fit_states(), self.system, False
+            inputs = (self.setup.start.act(system.errors(z)).T - system.trim) / system.u_scale
+            self.actor = self._fit(training.fit_actor, self.actor, z, np.nan_to_num(inputs))
+        if not self.quick or self.setup.method == "policy":
+            self._train(_BLOCKS_AN_ITERATE // (1 + self.quick), actor=True, critic=False, live=False)
+
+    def update(self) -> None:
+        if self.setup.method == "policy":
+            self._train(_BLOCKS_AN_ITERATE // 2 if self.quick else 4 * _BLOCKS_AN_ITERATE, False, True, live=True)
+        else:
+            self._train(_BLOCKS_AN_ITERATE, actor=self.quick, critic=True, live=self.quick and bool(self.tail))
+        self.tail = np.float32(1)
+
+    def _train(self, blocks: int, actor: bool, critic: bool, live: bool) -> None:
+        """`live` backs up the critic as it learns, and not as it was before these blocks."""
+        smoothing = np.float32(_SMOOTHING) if self.setup.provable else None
+        steps = np.zeros(self.setup.lookahead or _LOOKAHEAD)
+        objective = training.Objective(self.pinned, self.critic.layers, self.tail, steps, smoothing)
+        fitting = None
+        with ThreadPoolExecutor(1) as other_core:
+            for block in range(blocks):
+                rates, softness = self._schedule(block / blocks, 1 / blocks)
+                resume = (self.random.random((_BLOCK, _BATCH)) < T.cont) & (self.setup.samples is None)
+                batches = training.Batch(actor * rates*np.float32(T.lra/_RATE), self._starts(_BLOCK, _BATCH), resume, softness)
+                self.actor, *visited = _wait(training.improve_actor, self.system, objective, self.actor, batches)
+                self.critic = fitting.result() if fitting else self.critic
+                if live:
+                    objective = objective._replace(critic=self.critic.layers)
+                if critic:
+                    lessons = (rates*np.float32(T.lrc/_RATE), *visited)
+                    fitting = other_core.submit(_wait, training.fit_critic, self.system, self.pinned, self.critic, lessons)
+            self.critic = fitting.result() if fitting else self.critic
+
+    def _schedule(self, begun: float, share: float) -> tuple[Any, Any]:
+        """The next block's learning rates and softness."""
+        within = np.arange(_BLOCK, dtype=np.float32) / _BLOCK
+        if self.done is None:
+            return _RATE * (1 - begun - share * within), np.full_like(within, _HARDEST)
+        done = np.minimum(self.done + within * _BLOCK / self.steps, 1)
+        self.done += _BLOCK / self.steps
+        if self.setup.deadline is not None and self.done > 3 * _BLOCK / self.steps:  # by now it is compiled
+            now = time.monotonic()
+            self._clock = self._clock or now
+            self.done = max(self.done, (now - self._clock) / max(self.setup.deadline - self._clock, 1e-9))
+        return _RATE * np.minimum(1, (1 - done) / 0.7), _SOFTEST * (_HARDEST / _SOFTEST) ** np.minimum(1.3 * done, 1)
+
+    def _starts(self, steps: int, batch: int) -> Any:
+        """Shape (steps, n, batch): uniform in the box, with a tenth drawn towards the goal."""
+        if self.setup.samples is not None:
+            chosen = self.random.integers(self.samples.shape[1], size=(steps, batch))
+            return self.samples.T[chosen].transpose(0, 2, 1).astype(np.float32)
+        low, high = self.system.box
+        z = low + (high - low) * self.random.random((steps, len(low), batch))
+        z[..., : batch // 10] *= 10 ** self.random.uniform(-1.5, 0, (steps, 1, batch // 10))
+        # By symmetry, the best law switches exactly at a state such as hanging at rest, and a smooth
+        # one would stall there. Training on that very state moves the switch aside.
+        opposites = self.system.scaled(self.problem.opposites)
+        z[..., batch - opposites.shape[1] :] = opposites
+        return z.astype(np.float32)
+
+    def _fit_states(self) -> Floats:
+        return self._starts(1, _FIT_STATES)[0].astype(float)
+
+    def _fit(self, fit: Any, state: Learner, z: Floats, targets: Floats) -> Learner:
+        for rates in np.linspace(_RATE, 0, _FIT_BLOCKS * _BLOCK, dtype=np.float32).reshape(-1, _BLOCK):
+            chosen = self.random.integers(z.shape[1], size=(_BLOCK, _FIT_BATCH))
+            data = (np.moveaxis(part[..., chosen], -2, 0).astype(np.float32) for part in (z, targets))
+            state = fit(self.system, self.pinned, state, (rates, *data))
+        return state
+
+    def value(self, z: Floats) -> Floats:
+        quadratic, exponent = networks.critic(self.system, _layers(self.critic), self.pinned, NUMPY)(z)
+        return self.tail * quadratic * np.exp(exponent)
+
+    def inputs(self) -> Floats:
+        act = networks.actor(self.system, _layers(self.actor), self.pinned, NUMPY)
+        return np.clip(act(self.samples), *self.system.input_limits)
+
+    def value_tape(self) -> Tape:
+        return networks.critic_tape(self.system, _layers(self.critic), float(self.pinned), float(self.tail))
+
+    def law_tape(self) -> Tape:
+        return networks.actor_tape(self.system, _layers(self.actor), float(self.pinned))
+
+
+def _layers(network: Learner) -> Floats:
+    return np.asarray(network.layers, dtype=float)
+
+
+def _wait(kernel: Callable[..., Any], *args: Any) -> Any:
+    return jax.block_until_ready(kernel(*args))

@@ -1,0 +1,54 @@
+"""Holding the input for several samples while learning, for loops that are sampled very fast.
+
+A rollout of a few dozen samples at 500 Hz sees too little of the motion to learn from.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import solve_discrete_lyapunov
+
+from ..core.errors import ProblemError
+from ..model.local import local_loop
+from ..model.problem import Problem
+from .bellman import System
+from .lqr import riccati
+from .tune import T
+
+_STEPS_A_TIME_CONSTANT = 12
+_HARMLESS = T.hold  # the share by which holding may raise LQR's cost
+
+
+def with_stride(problem: Problem, system: System) -> System:
+    gain = riccati(problem)[0]
+    local = local_loop(problem, gain, 1e-3)
+    assert local is not None
+    stride = min(int(local.time_constant / _STEPS_A_TIME_CONSTANT), 256)
+    while stride > 1 and not _cost_of_holding(problem, system, stride) <= 1 + _HARMLESS:
+        stride = int(stride * 0.8)
+    if stride <= 1:
+        return system
+    plant, repeats = problem.plant, stride * system.repeats
+    if plant.is_continuous:
+        try:
+            coarse = problem.integrated(replace(plant, dt=stride * (plant.dt or 1), substeps=None))
+        except ProblemError:
+            return system
+        if (coarse.substeps or 1) < repeats:
+            plant, repeats = coarse, coarse.substeps or 1
+    return replace(system, substep=plant.substep, repeats=repeats, stride=stride)
+
+
+def _cost_of_holding(problem: Problem, system: System, stride: int) -> float:
+    """The linearised cost with LQR's input held, over that without, averaged over directions."""
+    a, b = problem.linearisation
+    scale = np.r_[system.x_scale, system.u_scale][:, 0]
+    a, b = a * scale[: len(a)] / system.x_scale, b * scale[len(a) :] / system.x_scale
+    weights = problem.quadratic_cost * np.outer(scale, scale) / system.unit
+    state, cost = np.eye(len(a)), np.zeros_like(a)
+    for _ in range(stride):
+        both = np.r_[state, -system.gain]
+        state, cost = a @ state - b @ system.gain, cost + both.T @ weights @ both
+    if not np.abs(np.linalg.eigvals(state)).max() < 1:
+        return np.inf
+    return np.trace(np.linalg.solve(system.factor.T @ system.factor, solve_discrete_lyapunov(state.T, cost))) / len(a)
