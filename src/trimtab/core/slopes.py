@@ -6,14 +6,16 @@ jumps or is infinitely steep there has a slope that is not finite.
 """
 
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
-from flint import arb, arb_mat
+from flint import arb, arb_mat, fmpq
 
 from .arrays import Floats
+from .atoms import ONE, Combination, collapse
 from .table import Table, rises
-from .tape import Node, Tape
+from .tape import Tape
 
 UNDEFINED = arb("nan")
 UNIT = arb(0, 1)
@@ -92,11 +94,15 @@ def _chain(
     return Local(centre, span, slope, _sum(at, [a.gradient for a in args]), curvature)
 
 
-def _linear(weights: Sequence[float], args: Sequence[Local], bias: float = 0.0) -> Local:
+def _linear(weights: Sequence[Any], args: Sequence[Local], bias: Any = 0) -> Local:
     centre = sum((a.centre * w for w, a in zip(weights, args, strict=True)), arb(bias))
     span = sum((a.span * w for w, a in zip(weights, args, strict=True)), arb(bias))
     defined = all(a.span.is_finite() for a in args)
     return _chain(centre, span if defined else UNDEFINED, args, weights, weights)
+
+
+def _ball(number: Fraction) -> arb:
+    return arb(fmpq(number.numerator, number.denominator))
 
 
 def _either(centre: arb, a: Local, b: Local, joined: bool) -> Local:
@@ -143,7 +149,10 @@ class Neighbourhood:
         return [self.affine(float(c), row.tolist()) for c, row in zip(centres, np.diag(scales), strict=True)]
 
     def enclose(self, tape: Tape, inputs: Sequence[Local]) -> list[Local]:
-        return tape.run(inputs, self._apply)
+        atoms, values = collapse(tape), list(inputs)
+        for op, args in atoms.definitions:
+            values.append(self._tightened(self._apply(op, [self._combined(arg, values) for arg in args])))
+        return [self._combined(output, values) for output in atoms.outputs]
 
     def moved(self, value: Local, centre: float) -> Local:
         """The value, less the constant that makes it exactly `centre` at y = 0."""
@@ -160,37 +169,39 @@ class Neighbourhood:
             return value._replace(span=reach)
         return value
 
-    def _apply(self, node: Node, args: list[Local]) -> Local:
-        if not args:
-            return self.affine(node.bias, [0] * self.size)
-        if node.op == "linear":
-            return self._tightened(_linear(node.weights, args, node.bias))
-        if not all(a.span.is_finite() for a in (args[:1] if node.op == "where" else args)):
-            return _chain(UNDEFINED, UNDEFINED, args[:1], [UNDEFINED], [UNDEFINED])
-        return self._tightened(_tabulated(node.table, args) if node.table else self._nonlinear(node.op, args))
+    def _combined(self, combination: Combination, values: Sequence[Local]) -> Local:
+        bias, read = _ball(combination.get(ONE, Fraction(0))), [i for i in combination if i != ONE]
+        if not read:
+            return self.affine(bias, [0] * self.size)
+        return self._tightened(_linear([_ball(combination[i]) for i in read], [values[i] for i in read], bias))
 
-    def _nonlinear(self, op: str, args: list[Local]) -> Local:
+    def _apply(self, op: str | Table, args: list[Local]) -> Local:
         a, b = args[0], args[-1]
+        if not all(arg.span.is_finite() for arg in (args[:1] if op == "where" else args)):
+            return _chain(UNDEFINED, UNDEFINED, [a], [UNDEFINED], [UNDEFINED])
+        if isinstance(op, Table):
+            return _tabulated(op, args)
+        if op == "copy":
+            return a
         if op in ("mul", "square"):
             if a.centre == 0:
                 a, b = b, a  # so that the zero multiplies the other's slope, which may not be finite
             centres = [b.centre, a.centre]
             return _chain(a.centre * b.centre, a.span * b.span, [a, b], [b.centre, a.span], centres, 1)
-        if op in ("abs", "max"):
-            b = _linear([-1], [a]) if op == "abs" else b
-            lead = self._tightened(_linear([1, -1], [a, b])).span
-            if lead > 0 or lead < 0:
-                return a if lead > 0 else b
+        if op in ("abs", "relu"):
+            b = _linear([-1 if op == "abs" else 0], [a])
+            if a.span > 0 or a.span < 0:
+                return a if a.span > 0 else b
             kink = _either(a.centre.max(b.centre), a, b, joined=True)
-            if kink.gradient is None or a.centre == b.centre:
+            if kink.gradient is None or a.centre == 0:
                 return kink
             return kink._replace(gradient=kink.slope, curvature=arb_mat(self.size, self.size))
         if op == "where":
-            test, a, b = args
+            test, a, b, gap = args
             if test.span > 0 or test.span <= 0:
                 return a if test.span > 0 else b
             centre = a.centre if test.centre > 0 else b.centre if test.centre <= 0 else a.centre.union(b.centre)
-            return _either(centre, a, b, joined=a.centre == b.centre)
+            return _either(centre, a, b, joined=gap.centre == 0)
         centre, at, _ = _SMOOTH[op](a.centre)
         span, over, second = _SMOOTH[op](a.span)
         return _chain(centre, span, [a], [over], [at], second / 2)

@@ -1,85 +1,31 @@
 """A tape regrouped for speed: a few stages, each a matrix product and then one operation on a vector.
 
-Chains of linear operations are multiplied out in exact rational arithmetic, so each stored weight
-is the true one, rounded once. Errors cancel as they really do, and a network's layer is one stage.
+Each weight is the exact one, rounded once. A network's layer comes out as one stage.
 """
 
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .arrays import Bools, Floats
+from .atoms import ONE, Combination, collapse
 from .errors import ModelError
 from .table import Table
-from .tape import OPERATIONS, Node, Tape, chunks
-
-ONE = -1  # the key of a combination's constant term
-LONG = 256  # terms, and
-PRECISE = 2048  # bits, past which a combination becomes a value of its own, or chains grow without end
-
-# A zero weight is kept, since it still passes on "undefined".
-Combination = dict[int, Fraction]
+from .tape import OPERATIONS, Tape, chunks
 
 
 class Stage(NamedTuple):
     """op(weights @ values[sources] + bias), with one block of rows for each argument."""
 
-    op: str | Table  # as on the tape, but "relu" for "max", "copy" for "linear", and "where" also takes a - b
+    op: str | Table  # an atom's
     sources: tuple[int, ...]  # numbered from the inputs on, stage by stage
     weights: Floats  # (arguments, width, sources)
     bias: Floats  # (arguments, width)
     reads: Bools  # like `weights`: which sources each argument depends on
-
-
-class _Atoms:
-    """The nonlinear operations of a tape, each on linear combinations of earlier ones."""
-
-    def __init__(self, inputs: int) -> None:
-        self.inputs = inputs
-        self.depth = [0] * inputs
-        self.definitions: list[tuple[str | Table, tuple[Combination, ...]]] = []
-        self.known: dict[object, int] = {}
-
-    def add(self, op: str | Table, *args: Combination) -> Combination:
-        key = (op, *(frozenset(arg.items()) for arg in args))
-        if key not in self.known:
-            self.known[key] = len(self.depth)
-            self.depth.append(1 + max((self.depth[i] for arg in args for i in arg if i != ONE), default=0))
-            self.definitions.append((op, args))
-        return {self.known[key]: Fraction(1)}
-
-    def combine(self, *terms: tuple[Fraction | int, Combination]) -> Combination:
-        total: Combination = {}
-        for weight, combination in terms:
-            for index, value in combination.items():
-                product = value if weight == 1 else weight * value
-                total[index] = total[index] + product if index in total else product
-        total = {i: value for i, value in total.items() if value or i >= self.inputs}
-        if len(total) > LONG or any(value.denominator.bit_length() > PRECISE for value in total.values()):
-            return self.add("copy", total)
-        return total
-
-    def apply(self, node: Node, args: list[Combination]) -> Combination:
-        constants = [arg.get(ONE, Fraction(0)) if arg.keys() <= {ONE} else None for arg in args]
-        if node.op == "linear":
-            terms = zip(map(Fraction, node.weights), args, strict=True)
-            return self.combine((Fraction(node.bias), {ONE: Fraction(1)}), *terms)
-        if node.op == "mul":
-            for constant, other in zip(constants, reversed(args), strict=True):
-                if constant is not None:
-                    return self.combine((constant, other))
-        if node.op == "recip" and constants[0]:
-            return {ONE: 1 / constants[0]}
-        if node.op == "max":
-            return self.combine((1, args[1]), (1, self.add("relu", self.combine((1, args[0]), (-1, args[1])))))
-        if node.op == "where":
-            return self.add("where", *args, self.combine((1, args[1]), (-1, args[2])))
-        return self.add(node.table or node.op, *args)
 
 
 def _stage(op: str | Table, rows: list[tuple[Combination, ...]], places: dict[int, int]) -> Stage:
@@ -103,8 +49,7 @@ def _stage(op: str | Table, rows: list[tuple[Combination, ...]], places: dict[in
 
 def stages(tape: Tape) -> tuple[Stage, ...]:
     """The tape in stages. The last is a "copy" that gives the outputs."""
-    atoms = _Atoms(tape.inputs)
-    outputs = tape.run([{i: Fraction(1)} for i in range(tape.inputs)], atoms.apply)
+    atoms = collapse(tape)
     groups = defaultdict(list)
     for index, (op, args) in enumerate(atoms.definitions, tape.inputs):
         groups[atoms.depth[index], op].append((index, args))
@@ -114,7 +59,7 @@ def stages(tape: Tape) -> tuple[Stage, ...]:
         result.append(_stage(op, [args for _, args in members], places))
         for index, _ in members:
             places[index] = len(places)
-    return (*result, _stage("copy", [(output,) for output in outputs], places))
+    return (*result, _stage("copy", [(output,) for output in atoms.outputs], places))
 
 
 _UFUNCS = {"sin": np.sin, "cos": np.cos, "tanh": np.tanh, "exp": np.exp, "copy": np.positive}

@@ -1,33 +1,17 @@
 """The goal as an equilibrium: its trim, and the plant's linearisation there."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from ..core.arrays import Floats, named
 from ..core.errors import ProblemError
 from ..core.sampling import spread
-from ..core.slopes import Local, Neighbourhood, middle, stacked
+from ..core.slopes import Neighbourhood, middle, stacked
 from .plant import Plant
 
 ROUNDING_LEVEL = 2.0**-40  # of a state's size: how far one step may move the goal, and it still be an equilibrium
 _NEAR = 2.0**-40
-
-
-def enclose_step(plant: Plant, near: Neighbourhood, x: list[Local], u: list[Local]) -> list[Local]:
-    for _ in range(plant.substeps or 1):
-        x = near.enclose(plant.substep, x + u)
-    return x
-
-
-def step_at(plant: Plant, goal: Floats, trim: Floats, scale: Floats) -> tuple[list[Any], Floats]:
-    """The exact step(goal, trim) - goal as balls, and the Jacobian [A B] there."""
-    near = Neighbourhood(len(scale), _NEAR)
-    point = near.about(np.r_[goal, trim], scale)
-    after = enclose_step(plant, near, point[: len(goal)], point[len(goal) :])
-    drift = [value.centre - float(start) for value, start in zip(after, goal, strict=True)]
-    return drift, middle(stacked([value.slope for value in after])) / scale
 
 
 def jacobian(plant: Plant, goal: Floats, trim: Floats, scale: Floats) -> Floats:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from ..core.arrays import Floats, named, vector
 from ..core.errors import ProblemError
 from ..core.sampling import spread
-from ..core.slopes import Neighbourhood, above, middle
+from ..core.slopes import Local, Neighbourhood, above, middle, stacked
 from ..core.symbols import Recorder, Symbol, build
 from ..core.tape import Tape
 from ..core.tracing import compare, trace
@@ -200,7 +200,15 @@ class Problem:
 
     @cached_property
     def _at_goal(self) -> tuple[list[Any], Floats]:
-        return equilibrium.step_at(self.plant, self.goal, self.trim, self._scale)
+        near, n = Neighbourhood(len(self._scale), 2.0**-40), len(self.goal)
+        point = near.about(np.r_[0 * self.goal, self.trim], self._scale)
+        after = self.enclose_step(near, point[:n], point[n:])
+        return [e.centre for e in after], middle(stacked([e.slope for e in after])) / self._scale
+
+    def enclose_step(self, near: Neighbourhood, e: list[Local], u: list[Local]) -> list[Local]:
+        for _ in range(self.plant.substeps or 1):
+            e = near.enclose(self.motion, e + u)
+        return e
 
     @cached_property
     def residual(self) -> Floats:

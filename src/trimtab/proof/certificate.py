@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from decimal import ROUND_DOWN, Context
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -20,11 +21,17 @@ if TYPE_CHECKING:
 _CHUNK = 2**15  # states looked up at a time, so that their arrays stay in the cache
 
 
+def percent(share: float) -> str:
+    """Rounded down, since it is a lower bound."""
+    return f"{float(Context(3, ROUND_DOWN).create_decimal(100 * share)):g}%"
+
+
 class Effort(NamedTuple):
     """How the search went. None of this is part of the claim."""
 
     stopped: str  # "finished", "work", "time", "memory" or "interrupted"
     cell_steps: int
+    longest_run: int  # steps that the slowest simulated run took to reach the ellipsoid
     simulated_share: float | None  # of the box, from which simulated runs come home
     integration_error: float | None  # of one sample in the region at worst, in half-widths of the box
 
@@ -112,4 +119,4 @@ class Certificate:
         return plot_region(self)
 
     def __repr__(self) -> str:
-        return f"<Certificate: {self.box_fraction:.3%} of the box proved, volume {self.volume:.5g}>"
+        return f"<Certificate: {percent(self.box_fraction)} of the box proved, volume {self.volume:.5g}>"

@@ -51,7 +51,7 @@ def certify(
     settling = int(8 * local.time_constant) + 20
     own_threads = ThreadPoolExecutor(cores())
     run = Runner(Loop.of(controller, core), executor or own_threads, deadline)
-    paving, simulated = Paving(problem), None
+    paving, longest, simulated = Paving(problem), 0, None
 
     def spent(since: float = started) -> float:
         return run.work / DEFAULT_WORK if deadline is None else (time.monotonic() - since) / (deadline - started)
@@ -65,7 +65,7 @@ def certify(
             if spent(first_round) > _LEVEL_SHARE:
                 break
         pilots = fly_pilots(controller, ellipsoid, 2 * settling, run)
-        simulated = float(pilots.share)
+        longest, simulated = pilots.longest, float(pilots.share)
         for _ in paving.rounds(ellipsoid, pilots, run, 3 * pilots.longest // 2 + settling):
             progress("Proving", spent(), f"{paving.proved_share:.2%} of the box")
             if paving.open_share <= _ENOUGH * paving.proved_share:
@@ -82,7 +82,7 @@ def certify(
         stopped = "interrupted"
     finally:
         own_threads.shutdown(wait=False, cancel_futures=True)
-    certificate = Certificate(controller, ellipsoid, paving.tree(), Effort(stopped, run.work, simulated, None))
+    certificate = Certificate(controller, ellipsoid, paving.tree(), Effort(stopped, run.work, longest, simulated, None))
     return replace(certificate, effort=certificate.effort._replace(integration_error=_integration_error(certificate)))
 
 

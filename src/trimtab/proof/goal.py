@@ -61,9 +61,7 @@ def _decreases(controller: Controller, ellipsoid: Ellipsoid) -> bool:
         return False
 
     # The certified model subtracts its residual, so it maps the goal to itself and has these slopes.
-    after = e
-    for _ in range(problem.plant.substeps or 1):
-        after = near.enclose(problem.motion, after + u)
+    after = problem.enclose_step(near, e, u)
     a = arb_mat(ellipsoid.factor.tolist()) * stacked([x.slope for x in after])
 
     curved = Neighbourhood(n, radius, second_order=True)

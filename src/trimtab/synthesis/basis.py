@@ -13,7 +13,7 @@ from ..core.sampling import spread
 from ..core.symbols import Recorder, Symbol, build
 from ..core.tape import Tape
 from .bellman import NUMPY, System
-from .evaluation import costs
+from ..model.evaluation import costs
 from .greedy import GreedyScheme, Reader
 from .scheme import Setup
 

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy.ndimage import distance_transform_edt
 from scipy.sparse import csr_array
 
 from ..core.arrays import Floats
@@ -15,7 +16,6 @@ from ..core.tape import Node, Tape
 from .bellman import NUMPY
 from .greedy import GreedyScheme, Reader
 from .scheme import Setup
-from .tune import T
 
 MAX_ENTRIES = 200_000_000  # nodes x inputs x corners, at 12 bytes each
 
@@ -61,10 +61,6 @@ class GridScheme(GreedyScheme):
     def reader(self, z: Floats) -> Reader:
         indexes, weights = (np.stack(part, axis=1) for part in zip(*corners(self.shape, self._positions(z), np), strict=True))
         rows = np.arange(0, weights.size + 1, weights.shape[1], dtype=np.int32)
-        if T.log:
-            q=self._quadratic(z)
-            matrix = csr_array((weights.ravel(), indexes.ravel().astype(np.int32), rows), (len(weights), len(self.scale)))
-            return lambda p: q*np.exp(matrix.dot(p))
         weights *= self._quadratic(z)[:, None]
         matrix = csr_array((weights.ravel(), indexes.ravel().astype(np.int32), rows), (len(weights), len(self.scale)))
         return matrix.dot
@@ -72,7 +68,7 @@ class GridScheme(GreedyScheme):
     def fitted(self, values: Floats) -> Floats:
         ratios = np.minimum(values, self.system.failure) / self.scale
         ratios[self.goal] = ratios[self.neighbours].mean()
-        return np.log(ratios+1e-30) if T.log else ratios
+        return ratios
 
     def evaluate_start(self, tolerance: float) -> None:
         # From above, each sweep is a valid start for stabilizing VI, and states that fail need none.
@@ -93,4 +89,8 @@ class GridScheme(GreedyScheme):
         return build(len(self.shape), body)
 
     def law_tape(self) -> Tape:
-        return build(len(self.shape), lambda r, e: [self._look_up(r, e, v) for v in self.v * self.system.u_scale])
+        # Where all is lost the input is arbitrary, and would blur into the law at the edge of the basin.
+        lost = (self.parameters * self.scale > 0.9 * self.system.failure).reshape(self.shape)
+        nearest = distance_transform_edt(lost, return_distances=False, return_indices=True)
+        inputs = self.v[:, np.ravel_multi_index(tuple(nearest), self.shape).ravel()] * self.system.u_scale
+        return build(len(self.shape), lambda recorder, e: [self._look_up(recorder, e, v) for v in inputs])

@@ -14,7 +14,7 @@ from ..core.sampling import spread
 from ..core.tape import Tape
 from . import networks, training
 from .bellman import NUMPY
-from .evaluation import admissible, costs
+from ..model.evaluation import admissible, costs
 from .optimiser import Learner, learner
 from .scheme import Scheme, Setup
 from .stride import with_stride

@@ -18,7 +18,7 @@ from ..model.problem import Problem
 from .bellman import System
 from .critics import Critic, Network
 from .estimates import Monitor
-from .evaluation import admissible, compare, recorded_law
+from ..model.evaluation import admissible, compare, recorded_law
 from .lqr import lqr
 from .scheme import Scheme, Setup
 

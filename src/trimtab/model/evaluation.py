@@ -10,10 +10,10 @@ from ..core.sampling import spread
 from ..core.symbols import build
 from ..core.arrays import Bools, Floats, named
 from ..core.errors import ProblemError
-from ..model.controller import Controller
-from ..model.local import LocalLoop, local_loop
-from ..model.problem import Problem
-from ..model.rollout import Runs, run_home
+from .controller import Controller
+from .local import LocalLoop, local_loop
+from .problem import Problem
+from .rollout import Runs, run_home
 
 _NEAR = 3e-3  # half-widths of the box
 _FRESH = 512

@@ -1,0 +1,5 @@
+"""`python -m trimtab`."""
+
+from .cli import app
+
+app(prog_name="trimtab")

@@ -1,0 +1,110 @@
+"""The `trimtab` command."""
+
+import itertools
+import runpy
+import sys
+import tempfile
+import time
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from .core.errors import FileError, ProblemError, TrimtabError
+from .core.progress import Progress, silent
+
+if TYPE_CHECKING:
+    from .model.problem import Problem
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+@app.callback()
+def main() -> None:
+    """Near-optimal feedback laws for nonlinear plants, with a proof of where they work and what they cost."""
+
+
+@app.command()
+def design(
+    file: Annotated[Path, typer.Argument(help="A Python file that defines `problem`. It is run.")],
+    out: Annotated[Path, typer.Option(help="The folder for NAME.trimtab and NAME.png.")] = Path(),
+    seconds: Annotated[float | None, typer.Option(help="Stop after this long, with what is proved.")] = None,
+    seed: Annotated[int, typer.Option(help="The seed for learning.")] = 0,
+) -> None:
+    """Learn a law, prove its region and cost bound, and save both with a picture."""
+    began = time.monotonic()
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
+            problem = _problem_in(file)
+            _prepare(out)
+            from . import files, pipeline
+            from .output.summary import summary
+
+            with _progress() as progress:
+                certificate = pipeline.design(problem, seconds=seconds, seed=seed, progress=progress)
+            saved, picture = _unused(out, file.stem)
+            files.save(certificate, saved)
+            certificate.plot().savefig(picture, dpi=130)
+    except (TrimtabError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(1) from None
+    typer.echo(f"{summary(certificate)}\nSaved        {saved} and {picture}, after {time.monotonic() - began:.0f} s")
+
+
+def _problem_in(file: Path) -> "Problem":
+    from .model.problem import Problem
+
+    if not file.is_file():
+        raise FileError(f"There is no file {file}.")
+    if file.suffix != ".py":
+        raise FileError(f"{file} is not a Python file. Give one that defines `problem`, such as examples/pendulum.py.")
+    sys.path.insert(0, str(file.resolve().parent))  # as `python FILE` does, for the user's own modules
+    try:
+        names = runpy.run_path(str(file), run_name="trimtab_problem")
+    except TrimtabError:
+        raise
+    except Exception as error:
+        frames: Any = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename != str(file):
+            frames = frames.tb_next
+        details = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+        raise FileError(f"{file} failed to run:\n{details}") from None
+    if not isinstance(names.get("problem"), Problem):
+        raise ProblemError(f"{file} must define `problem = trimtab.Problem(...)` at its top level.")
+    return names["problem"]
+
+
+def _prepare(folder: Path) -> None:
+    """Fail now, and not after the proof, if nothing can be saved."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise FileError(f"Cannot write in the folder {folder}: {error.strerror}.") from None
+
+
+def _unused(folder: Path, stem: str) -> list[Path]:
+    """Names that overwrite nothing: an earlier proof may have taken an hour."""
+    for count in itertools.count(1):
+        paths = [folder / f"{stem}{f'-{count}' * (count > 1)}{suffix}" for suffix in (".trimtab", ".png")]
+        if not any(path.exists() for path in paths):
+            break
+    return paths
+
+
+@contextmanager
+def _progress() -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield silent
+        return
+    from rich import console, progress
+
+    columns = ("{task.description}", progress.BarColumn(), progress.TimeElapsedColumn(), "{task.fields[note]}")
+    with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bars:
+        task = bars.add_task("Starting", total=1.001, note="")
+        yield lambda phase, done, note: bars.update(task, description=phase, completed=min(done, 1), note=note)
