@@ -14,10 +14,14 @@ REFERENCES = HERE / "references.json"
 
 def everything():
     """Each problem's maker, by name."""
-    return PROBLEMS | HELD_OUT | {
-        "pendulum_500hz": lambda: PROBLEMS["pendulum"](dt=0.002),
-        "quadrotor_12": lambda: runpy.run_path(str(HERE.parent / "examples/quadrotor.py"))["problem"],
-    }
+    return (
+        PROBLEMS
+        | HELD_OUT
+        | {
+            "pendulum_500hz": lambda: PROBLEMS["pendulum"](dt=0.002),
+            "quadrotor_12": lambda: runpy.run_path(str(HERE.parent / "examples/quadrotor.py"))["problem"],
+        }
+    )
 
 
 def reference(name):

@@ -89,10 +89,31 @@ _CONCENTRATION = float(1.0 / (1.0 + 7.2e10 * np.exp(-8750.0 / 350.0)))
 
 # Each entry makes its problem when called.
 PROBLEMS = {
-    "pendulum": _sampled(pendulum, 2, 1, Q=[1, 0.1], R=0.1, x_bounds=_box(np.pi, 8), u_bounds=_box(3), periodic=[0]),
-    "reactor": _sampled(reactor, 2, 1, Q=[100, 0.04], R=0.01, x_bounds=[(0.1, 0.9), (325, 375)], u_bounds=[(280, 320)], goal=[_CONCENTRATION, 350]),
-    "cartpole": _sampled(cartpole, 4, 1, Q=[10, 10, 1, 1], R=0.1, x_bounds=_box(2, 0.8, 4, 5), u_bounds=_box(10)),
-    "quadrotor": _sampled(quadrotor, 6, 2, Q=[10, 10, 10, 1, 1, 0.1], R=1, x_bounds=_box(3, 3, 1.2, 5, 5, 10), u_bounds=[(0, 4)] * 2),
+    "pendulum": _sampled(
+        pendulum, 2, 1, Q=[1, 0.1], R=0.1, x_bounds=_box(np.pi, 8), u_bounds=_box(3), periodic=[0]
+    ),
+    "reactor": _sampled(
+        reactor,
+        2,
+        1,
+        Q=[100, 0.04],
+        R=0.01,
+        x_bounds=[(0.1, 0.9), (325, 375)],
+        u_bounds=[(280, 320)],
+        goal=[_CONCENTRATION, 350],
+    ),
+    "cartpole": _sampled(
+        cartpole, 4, 1, Q=[10, 10, 1, 1], R=0.1, x_bounds=_box(2, 0.8, 4, 5), u_bounds=_box(10)
+    ),
+    "quadrotor": _sampled(
+        quadrotor,
+        6,
+        2,
+        Q=[10, 10, 10, 1, 1, 0.1],
+        R=1,
+        x_bounds=_box(3, 3, 1.2, 5, 5, 10),
+        u_bounds=[(0, 4)] * 2,
+    ),
     "pendulum_large": _published(euler_pendulum, 0.05, (12, 12), _box(6)),
     "pendulum_small": _published(euler_pendulum, 0.05, (12, 12), _box(0.75)),
     "path_large": _published(path, 0.05, (3, 3), _box(0.84)),

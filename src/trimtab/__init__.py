@@ -4,20 +4,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .core.errors import FileError, ModelError, ProblemError, ProofError, SolveError
-    from .core.errors import TrimtabError, TrimtabWarning
+    from .core.errors import (
+        FileError,
+        ModelError,
+        ProblemError,
+        ProofError,
+        SolveError,
+        TrimtabError,
+        TrimtabWarning,
+    )
     from .files import load, save
     from .model.controller import Controller
     from .model.plant import Plant
     from .model.problem import Problem
     from .model.simulation import Trajectory, simulate
+    from .online.learner import OnlineLearner
     from .pipeline import design
     from .proof.certificate import Certificate
     from .proof.certify import certify
+    from .synthesis.critics import Basis, Grid, Network, Polynomial
     from .synthesis.lqr import lqr
     from .synthesis.solve import iterate, solve
-    from .synthesis.critics import Basis, Grid, Network, Polynomial
-    from .online.learner import OnlineLearner
 
 # Imported on first use: JAX alone takes a second, and running a saved law does not need it.
 _HOMES = {

@@ -44,7 +44,9 @@ _KINDS: dict[str, tuple[Any, tuple[str, ...]]] = {
 def save(thing: Saved, path: str | os.PathLike[str]) -> None:
     """Write a plant, problem, controller or certificate to one file, which is replaced whole or not at all."""
     if not isinstance(thing, Saved):
-        raise FileError(f"save(thing, path) takes a Plant, Problem, Controller or Certificate, not {thing!r:.60}.")
+        raise FileError(
+            f"save(thing, path) takes a Plant, Problem, Controller or Certificate, not {thing!r:.60}."
+        )
     arrays: dict[str, Any] = {}
     header = json.dumps({"format": FORMAT, "version": VERSION, "content": _encode(thing, arrays)})
     target = Path(path).expanduser().resolve()
@@ -145,10 +147,22 @@ def _well_formed(thing: Any) -> bool:
             return all(0 <= i < before for before, args in enumerate(reads, inputs) for i in args)
         case Plant(tape, states, inputs):
             sized = len(states) <= MAX_STATES and len(inputs) <= MAX_INPUTS
-            return sized and _maps(tape, len(states + inputs), len(states)) and 0 < (thing.substeps or 1) <= MAX_SUBSTEPS
+            return (
+                sized
+                and _maps(tape, len(states + inputs), len(states))
+                and 0 < (thing.substeps or 1) <= MAX_SUBSTEPS
+            )
         case Problem():
             n, m = len(thing.plant.states), len(thing.plant.inputs)
-            shapes = {"R": (m, m), "N": (n, m), "x_bounds": (n, 2), "u_bounds": (m, 2), "domain": (n, 2), "goal": (n,), "trim": (m,)}
+            shapes = {
+                "R": (m, m),
+                "N": (n, m),
+                "x_bounds": (n, 2),
+                "u_bounds": (m, 2),
+                "domain": (n, 2),
+                "goal": (n,),
+                "trim": (m,),
+            }
             cost = _maps(thing.Q, n, 1) if isinstance(thing.Q, Tape) else thing.Q.shape == (n, n)
             fits = all(getattr(thing, name).shape == shape for name, shape in shapes.items())
             return cost and fits and set(thing.periodic) <= set(range(n))
@@ -157,8 +171,15 @@ def _well_formed(thing: Any) -> bool:
         case Tree(box, axes, proofs, bounds):
             cuts = np.cumsum(axes != LEAF)
             connected = len(axes) == 2 * cuts[-1] + 1 and (2 * cuts[:-1] > np.arange(len(axes) - 1)).all()
-            in_range = ((axes >= LEAF) & (axes < len(box)) & (proofs >= UNPROVED) & (proofs < len(bounds))).all()
-            return connected and in_range and (proofs[axes != LEAF] == UNPROVED).all() and bounds.shape[1] == len(box) + 1
+            in_range = (
+                (axes >= LEAF) & (axes < len(box)) & (proofs >= UNPROVED) & (proofs < len(bounds))
+            ).all()
+            return (
+                connected
+                and in_range
+                and (proofs[axes != LEAF] == UNPROVED).all()
+                and bounds.shape[1] == len(box) + 1
+            )
         case Certificate(controller, ellipsoid, tree):
             box = controller.problem.box
             return np.array_equal(tree.box, box) and ellipsoid.factor.shape == (len(box),) * 2

@@ -116,7 +116,10 @@ def _either(centre: arb, a: Local, b: Local, joined: bool) -> Local:
 def _tabulated(table: Table, args: Sequence[Local]) -> Local:
     """By the mean value theorem, from the entry nearest to the centre."""
     values = table.values
-    entry = [int(np.clip(round(float(a.centre.mid())), 0, size - 1)) for a, size in zip(args, values.shape, strict=True)]
+    entry = [
+        int(np.clip(round(float(a.centre.mid())), 0, size - 1))
+        for a, size in zip(args, values.shape, strict=True)
+    ]
 
     def slopes(ranges: list[arb]) -> list[arb]:
         cells = []
@@ -128,7 +131,9 @@ def _tabulated(table: Table, args: Sequence[Local]) -> Local:
         return [hull * arb(1, 2.0**-50) for hull in hulls]
 
     offsets = [a.centre - index for a, index in zip(args, entry, strict=True)]
-    centre = sum((s * d for s, d in zip(slopes([a.centre for a in args]), offsets, strict=True)), arb(values[*entry]))
+    centre = sum(
+        (s * d for s, d in zip(slopes([a.centre for a in args]), offsets, strict=True)), arb(values[*entry])
+    )
     span = arb(values.min()).union(arb(values.max()))
     return _chain(centre, span, args, slopes([a.span for a in args]), [UNDEFINED] * len(args))
 
@@ -173,7 +178,9 @@ class Neighbourhood:
         bias, read = _ball(combination.get(ONE, Fraction(0))), [i for i in combination if i != ONE]
         if not read:
             return self.affine(bias, [0] * self.size)
-        return self._tightened(_linear([_ball(combination[i]) for i in read], [values[i] for i in read], bias))
+        return self._tightened(
+            _linear([_ball(combination[i]) for i in read], [values[i] for i in read], bias)
+        )
 
     def _apply(self, op: str | Table, args: list[Local]) -> Local:
         a, b = args[0], args[-1]
@@ -200,7 +207,9 @@ class Neighbourhood:
             test, a, b, gap = args
             if test.span > 0 or test.span <= 0:
                 return a if test.span > 0 else b
-            centre = a.centre if test.centre > 0 else b.centre if test.centre <= 0 else a.centre.union(b.centre)
+            centre = (
+                a.centre if test.centre > 0 else b.centre if test.centre <= 0 else a.centre.union(b.centre)
+            )
             return _either(centre, a, b, joined=gap.centre == 0)
         centre, at, _ = _SMOOTH[op](a.centre)
         span, over, second = _SMOOTH[op](a.span)

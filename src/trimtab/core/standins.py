@@ -4,7 +4,6 @@
 duration. The libraries themselves are never touched, and other threads get the real behaviour.
 """
 
-
 import math
 import sys
 import threading

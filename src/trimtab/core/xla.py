@@ -11,8 +11,10 @@ import jax
 # prover 25 times slower. `stored` marks values to be computed once; the first option keeps those marks.
 stored = jax.lax.optimization_barrier
 _CPU_OPTIONS = {
+    # The second pass, and the library's own sums, write out each term before they add it up.
     "xla_disable_hlo_passes": "cse_barrier_expander,tree_reduction_rewriter",
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # keeps each call on one core
     "xla_cpu_prefer_vector_width": 512,
     # The proofs assume IEEE arithmetic, whatever XLA_FLAGS says.
     "xla_cpu_enable_fast_math": False,

@@ -1,15 +1,16 @@
 """What a law costs, by running it."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core import tracing
+from ..core.arrays import Bools, Floats, named
+from ..core.errors import ProblemError, TrimtabWarning
 from ..core.sampling import spread
 from ..core.symbols import build
-from ..core.arrays import Bools, Floats, named
-from ..core.errors import ProblemError
 from .controller import Controller
 from .local import LocalLoop, local_loop
 from .problem import Problem
@@ -17,6 +18,7 @@ from .rollout import Runs, run_home
 
 _NEAR = 3e-3  # half-widths of the box
 _FRESH = 512
+_ROUGH = 0.02  # an integration error, in half-widths of the box, that calls for a warning
 
 
 def admissible(controller: Controller) -> LocalLoop:
@@ -37,13 +39,22 @@ def admissible(controller: Controller) -> LocalLoop:
     return loop
 
 
+def settling_steps(controller: Controller) -> int:
+    """Ample for the linearised loop to settle."""
+    return int(8 * admissible(controller).time_constant) + 20
+
+
 def recorded_law(problem: Problem, policy: Controller | Callable[..., Any]) -> Controller:
     """The user's law as a controller for this problem, with no value yet."""
     n, m = len(problem.goal), len(problem.trim)
     if isinstance(policy, Controller):
         own = policy.problem
-        if not all(np.array_equal(getattr(own, name), getattr(problem, name)) for name in ("goal", "trim", "period")):
-            raise ProblemError("The starting controller was made for another goal, trim or set of periodic states.")
+        if not all(
+            np.array_equal(getattr(own, name), getattr(problem, name)) for name in ("goal", "trim", "period")
+        ):
+            raise ProblemError(
+                "The starting controller was made for another goal, trim or set of periodic states."
+            )
         return Controller(problem, policy.law, policy.critic)
     tape = tracing.trace(policy, (n,), m, "the law")
     tracing.compare(tape, policy, (n,), problem.goal + spread(problem.box, 32), "the law")
@@ -84,6 +95,7 @@ class Comparison(NamedTuple):
     home: int
     start_home: int
     cost_ratio: float  # of the mean costs, where both come home
+    homing: Floats  # the starts from which the learned law does
 
 
 def compare(learned: Controller, start: Controller, random: np.random.Generator) -> Comparison:
@@ -94,4 +106,33 @@ def compare(learned: Controller, start: Controller, random: np.random.Generator)
     new, old = costs(learned, e), costs(start, e)
     both = new.home & old.home
     ratio = new.cost[both].sum() / old.cost[both].sum() if old.cost[both].any() else 1.0
-    return Comparison(_FRESH, int(new.home.sum()), int(old.home.sum()), float(ratio))
+    return Comparison(_FRESH, int(new.home.sum()), int(old.home.sum()), float(ratio), e[new.home])
+
+
+def integration_error(controller: Controller, e: Floats) -> float | None:
+    """One sample's worst error in half-widths of the box, over the first steps from these starts.
+
+    An optimiser will use a bad integrator if that pays, so a large error gets a warning.
+    """
+    problem = controller.problem
+    plant, worst = problem.plant, 0.0
+    if not plant.is_continuous:
+        return None
+    finer = plant.with_substeps(4 * (plant.substeps or 1))
+    with np.errstate(all="ignore"):
+        for _ in range(8):
+            x, u = problem.goal + e, controller.act(e)
+            after = plant.advance(x, u)
+            errors = np.abs(after - finer.advance(x, u)) / problem.x_scale
+            e, worst = (
+                problem.error(after),
+                max(worst, float(np.nan_to_num(errors, nan=1e300).max(initial=0))),
+            )
+    if worst > _ROUGH:
+        warnings.warn(
+            f"With substeps={plant.substeps}, one sample is off by up to {worst:.2g} half-widths of the box on runs "
+            "that come home. The result holds for that sampled model, not for the plant: raise substeps.",
+            TrimtabWarning,
+            stacklevel=3,
+        )
+    return worst

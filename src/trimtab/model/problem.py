@@ -49,7 +49,9 @@ class Problem:
         domain: ArrayLike | None = None,
     ) -> None:
         if not isinstance(plant, Plant):
-            raise ProblemError("plant must be a Plant: wrap the function with Plant.continuous or Plant.discrete.")
+            raise ProblemError(
+                "plant must be a Plant: wrap the function with Plant.continuous or Plant.discrete."
+            )
         n, m = len(plant.states), len(plant.inputs)
         self.plant = plant
         self.Q: Floats | Tape = (
@@ -118,9 +120,13 @@ class Problem:
                 raise ProblemError(f"The domain of {name}, ({low:g}, {high:g}), goes outside its x_bounds.")
             if i in self.periodic:
                 if (low, high) != (floor, ceiling):
-                    raise ProblemError(f"{name} is periodic, so its x_bounds and domain must both be one period.")
+                    raise ProblemError(
+                        f"{name} is periodic, so its x_bounds and domain must both be one period."
+                    )
                 if not low <= self.goal[i] <= high:
-                    raise ProblemError(f"The goal has {name} = {self.goal[i]:g}, outside ({low:g}, {high:g}).")
+                    raise ProblemError(
+                        f"The goal has {name} = {self.goal[i]:g}, outside ({low:g}, {high:g})."
+                    )
             elif not low < self.goal[i] < high:
                 raise ProblemError(
                     f"The goal has {name} = {self.goal[i]:g}, which is not strictly inside its limits "
@@ -142,7 +148,9 @@ class Problem:
             size = np.median(np.nan_to_num(np.abs(costs))) + 1e-300
             if (wrong := ~(costs >= -1e-9 * size)).any():
                 at = int(wrong.argmax())
-                raise ProblemError(f"Q must not be negative, but is {costs[at]:.4g} at {states[at].tolist()}.")
+                raise ProblemError(
+                    f"Q must not be negative, but is {costs[at]:.4g} at {states[at].tolist()}."
+                )
             if not self.cost_residual <= 1e-11 * size or not np.isfinite(self.quadratic_cost).all():
                 raise ProblemError(
                     "Q must be 0 at the goal, and grow no faster than a quadratic near it. It is a function "

@@ -19,7 +19,12 @@ class Runs(NamedTuple):
 
 @np.errstate(all="ignore")
 def run_home(
-    controller: Controller, e: Floats, is_home: Callable[[Floats], Bools], patience: int, tick: Callable[[], None] = lambda: None, within_limits: bool = True
+    controller: Controller,
+    e: Floats,
+    is_home: Callable[[Floats], Bools],
+    patience: int,
+    tick: Callable[[], None] = lambda: None,
+    within_limits: bool = True,
 ) -> Runs:
     """Run from each error until `is_home`.
 

@@ -84,7 +84,12 @@ def _draw_slice(figure: Figure, axes: Any, certificate: Certificate, shown: list
         return
     axes.set_facecolor("0.88")
     image = axes.imshow(
-        bounds.reshape(_PIXELS, _PIXELS), extent=box.ravel(), origin="lower", aspect="auto", vmin=0, interpolation="none"
+        bounds.reshape(_PIXELS, _PIXELS),
+        extent=box.ravel(),
+        origin="lower",
+        aspect="auto",
+        vmin=0,
+        interpolation="none",
     )
     figure.colorbar(image, label="cost bound (grey: not proved)")
     candidates = np.r_[problem.goal + problem.opposites, states(spread(box, 64))]

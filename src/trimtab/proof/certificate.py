@@ -61,7 +61,9 @@ class Certificate:
         for start in range(0, len(states), _CHUNK):
             inside = start + np.flatnonzero(within(states[start : start + _CHUNK], domain))
             e = problem.error(states[inside])
-            result[inside] = np.minimum(self.ellipsoid.cost_bound(e, problem.error_doubt), self.tree.cost_bound(e))
+            result[inside] = np.minimum(
+                self.ellipsoid.cost_bound(e, problem.error_doubt), self.tree.cost_bound(e)
+            )
         return float(result[0]) if one else result
 
     @property
@@ -97,7 +99,11 @@ class Certificate:
             said.append(
                 f"A sample is {plant.substeps} Runge-Kutta step{'s' * (plant.substeps != 1)} over dt = {plant.dt:g}, "
                 "with the input held. Nothing is claimed between samples, or for the exact flow."
-                + ("" if error is None else f" In the region, a sample's error is an estimated {error:.2g} half-widths of the box at worst.")
+                + (
+                    ""
+                    if error is None
+                    else f" In the region, a sample's error is an estimated {error:.2g} half-widths of the box at worst."
+                )
             )
         if problem.residual.any():
             said.append(
@@ -105,7 +111,9 @@ class Certificate:
                 f"which is at most {named(plant.states, problem.residual)}."
             )
         if problem.cost_residual:
-            said.append(f"Up to {problem.cost_residual:.2g} a step, which rounding leaves in Q at the goal, is not counted.")
+            said.append(
+                f"Up to {problem.cost_residual:.2g} a step, which rounding leaves in Q at the goal, is not counted."
+            )
         said += [
             f"{plant.states[i]} wraps with period {problem.period[i]:.17g}, to within half a period of the goal."
             for i in problem.periodic

@@ -1,19 +1,15 @@
 """Running the three layers of the proof."""
 
 import time
-import warnings
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 
-import numpy as np
-
 from ..core.arrays import positive
-from ..core.errors import TrimtabWarning
 from ..core.progress import Progress, silent
 from ..core.sampling import spread
 from ..core.xla import cores
 from ..model.controller import Controller
-from ..model.local import local_loop
+from ..model.evaluation import integration_error, settling_steps
 from ..model.simulation import check_controller
 from .certificate import Certificate, Effort
 from .goal import prove_near_goal
@@ -22,10 +18,8 @@ from .search import Runner
 from .sublevel import raise_level
 from .tube import Loop
 
-DEFAULT_WORK = 20_000_000  # cell-steps, when no time is given
 _LEVEL_SHARE = 0.1  # of the work or the time, at most, for the second layer
 _ENOUGH = 1e-3  # the search ends when what is left to gain is this share of what is proved
-_ROUGH = 0.02  # an integration error, in half-widths of the box, that calls for a warning
 
 
 def certify(
@@ -46,15 +40,17 @@ def certify(
     deadline = None if seconds is None else started + positive(seconds, "seconds")
     problem = controller.problem
     ellipsoid = core = prove_near_goal(controller)
-    local = local_loop(problem, controller.K, 0.03)
-    assert local is not None
-    settling = int(8 * local.time_constant) + 20
+    settling = settling_steps(controller)
     own_threads = ThreadPoolExecutor(cores())
     run = Runner(Loop.of(controller, core), executor or own_threads, deadline)
     paving, longest, simulated = Paving(problem), 0, None
 
     def spent(since: float = started) -> float:
-        return run.work / DEFAULT_WORK if deadline is None else (time.monotonic() - since) / (deadline - started)
+        return (
+            run.work / _default_work(run.loop)
+            if deadline is None
+            else (time.monotonic() - since) / (deadline - started)
+        )
 
     try:
         progress("Proving", 0.0, "compiling")
@@ -65,8 +61,8 @@ def certify(
             if spent(first_round) > _LEVEL_SHARE:
                 break
         pilots = fly_pilots(controller, ellipsoid, 2 * settling, run)
-        longest, simulated = pilots.longest, float(pilots.share)
-        for _ in paving.rounds(ellipsoid, pilots, run, 3 * pilots.longest // 2 + settling):
+        longest, simulated = int(pilots.steps[pilots.home].max(initial=0)), float(pilots.share)
+        for _ in paving.rounds(ellipsoid, pilots, run, 3 * longest // 2 + settling):
             progress("Proving", spent(), f"{paving.proved_share:.2%} of the box")
             if paving.open_share <= _ENOUGH * paving.proved_share:
                 stopped = "finished"
@@ -82,29 +78,19 @@ def certify(
         stopped = "interrupted"
     finally:
         own_threads.shutdown(wait=False, cancel_futures=True)
-    certificate = Certificate(controller, ellipsoid, paving.tree(), Effort(stopped, run.work, longest, simulated, None))
-    return replace(certificate, effort=certificate.effort._replace(integration_error=_integration_error(certificate)))
+    certificate = Certificate(
+        controller, ellipsoid, paving.tree(), Effort(stopped, run.work, longest, simulated, None)
+    )
+    errors = spread(problem.box, 2048)
+    errors[::8] /= 10
+    error = integration_error(controller, errors[certificate.contains(problem.goal + errors)])
+    return replace(certificate, effort=certificate.effort._replace(integration_error=error))
 
 
-def _integration_error(certificate: Certificate) -> float | None:
-    """An estimate, from states in the region and those that follow them."""
-    controller, problem = certificate.controller, certificate.controller.problem
-    plant = problem.plant
-    if not plant.is_continuous:
-        return None
-    x = problem.goal + spread(problem.box, 2048) * np.where(np.arange(2048) < 256, 0.1, 1)[:, None]
-    x, worst = np.r_[x[certificate.contains(x)], problem.goal[None]], 0.0
-    finer = plant.with_substeps(4 * (plant.substeps or 1))
-    with np.errstate(all="ignore"):
-        for _ in range(4):
-            u = controller(x)
-            x, exact = plant.advance(x, u), finer.advance(x, u)
-            worst = max(worst, float(np.nan_to_num(np.abs(x - exact) / problem.x_scale, nan=1e300).max()))
-    if worst > _ROUGH:
-        warnings.warn(
-            f"With substeps={plant.substeps}, one sample is off by up to {worst:.2g} half-widths of the box inside "
-            "the proven region. The proof is of that sampled model, not of the plant: raise substeps.",
-            TrimtabWarning,
-            stacklevel=3,
-        )
-    return worst
+def _default_work(loop: Loop) -> float:
+    """In cell-steps, fewer where each is dear, so that the default ends within minutes on two cores."""
+    rows = [
+        sum(bias.size for _, bias, _ in program.weights) for program in (loop.law, loop.motion, loop.prices)
+    ]
+    n, m = len(loop.scale), loop.offset.shape[1]
+    return min(2e7, 1e11 / ((rows[0] + loop.substeps * rows[1] + rows[2]) * n * (n + m)))

@@ -138,12 +138,16 @@ def _pieces(sources: Sequence[int], starts: Sequence[int]) -> list[tuple[int, sl
 def enclose(program: Program, inputs: Forms, reach: Reach) -> Forms:
     """Forms that hold the program's outputs wherever the inputs lie in theirs."""
     blocks, starts, trail = [stored(inputs)], [0], []
-    for (op, sources), (weights, bias, magnitudes), table in zip(program.layout, program.weights, program.tables, strict=True):
+    for (op, sources), (weights, bias, magnitudes), table in zip(
+        program.layout, program.weights, program.tables, strict=True
+    ):
         pieces = _pieces(sources, starts)
         read = stored(joined(*(blocks[block].rows(rows) for block, rows, _ in pieces)))
         read_size, args, sizes = stored(read.size), [], []
         for w, b, magnitude in zip(weights, bias[:, :, None], magnitudes, strict=True):
-            args.append(stored(Forms(times(w, read.centre) + b, times(w, read.slope), times(magnitude, read.error))))
+            args.append(
+                stored(Forms(times(w, read.centre) + b, times(w, read.slope), times(magnitude, read.error)))
+            )
             sizes.append(stored(times(magnitude, read_size) + jnp.abs(b)))
         rule = RULES[op] if table is None else table.rule
         line = rule([a.centre for a in args], [radius(a, s, reach) for a, s in zip(args, sizes, strict=True)])
@@ -154,8 +158,12 @@ def enclose(program: Program, inputs: Forms, reach: Reach) -> Forms:
         blocks.append(forms)
         trail.append((pieces, weights, slopes, own))
     added_up = blocks[-1].error
-    traced = _traced_error(trail, blocks[0].error, [len(block.centre) for block in blocks]) + _TRACING * added_up
-    return stored(blocks[-1]._replace(error=jnp.where((traced < added_up) & (added_up < LARGEST), traced, added_up)))
+    traced = (
+        _traced_error(trail, blocks[0].error, [len(block.centre) for block in blocks]) + _TRACING * added_up
+    )
+    return stored(
+        blocks[-1]._replace(error=jnp.where((traced < added_up) & (added_up < LARGEST), traced, added_up))
+    )
 
 
 def _traced_error(trail: list[Any], input_error: Array, widths: list[int]) -> Array:
@@ -173,5 +181,7 @@ def _traced_error(trail: list[Any], input_error: Array, widths: list[int]) -> Ar
         error += total(jnp.abs(effect) * own[:, None], 0)
         back = stored(sum(times(w.T, effect * s[:, None]) for w, s in zip(weights, slopes, strict=True)))
         for block, rows, columns in pieces:
-            effects[block] += jnp.pad(back[columns], ((rows.start, widths[block] - rows.stop), (0, 0), (0, 0)))
+            effects[block] += jnp.pad(
+                back[columns], ((rows.start, widths[block] - rows.stop), (0, 0), (0, 0))
+            )
     return error + total(jnp.abs(effects[0]) * input_error[:, None], 0)

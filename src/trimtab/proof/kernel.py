@@ -16,9 +16,12 @@ from jax import Array
 from ..core.arrays import Floats
 from ..core.xla import compiled, on_cpu, stored
 from . import tube
+from .atlas import Chart
 from .forms import LARGEST, Forms, total
 from .rules import ROUNDING, ends
 from .tube import Loop, Zonotope
+
+_SPREAD = 0.35  # of the cost so far: how much the atlas's bound may vary over a cell that lands in it
 
 
 class Outcome(IntEnum):
@@ -32,7 +35,8 @@ class Cells(NamedTuple):
     """What is asked of each cell, a row each. The cell is centre + axes @ s +- padding, s in [-1, 1].
 
     It lands at the first step k where V(x_k) <= level, with all limits kept at steps 1 to k, and with
-    cost so far + V(x_k) / share <= budget + budget_slope . s.
+    cost so far + V(x_k) / share <= budget + budget_slope . s. It may also land in the
+    chart, whatever its level and budget.
     """
 
     centre: Any  # (N, n)
@@ -46,7 +50,7 @@ class Cells(NamedTuple):
 class Results(NamedTuple):
     outcome: Any
     steps: Any
-    bound: Any  # for a cell that landed: cost so far + V(x_k) / share <= bound + bound_slope . s
+    bound: Any  # for a cell that landed: its whole cost is at most bound + bound_slope . s
     bound_slope: Any
     slack: Any  # roughly how much of the bound is the enclosure's width
     blame: Any  # the axis most worth halving
@@ -85,7 +89,9 @@ def _fresh(loop: Loop, cells: Cells, index: Array) -> _Lanes:
     return _Lanes(index, now, none, zero, zeros, zero, zeros, none == 0, none, nothing)
 
 
-def _pass(loop: Loop, cells: Cells, most_steps: Array, lanes: _Lanes) -> tuple[_Lanes, Array, Results]:
+def _pass(
+    loop: Loop, chart: Chart, cells: Cells, most_steps: Array, lanes: _Lanes
+) -> tuple[_Lanes, Array, Results]:
     """Every lane a step on (or to the seam's other side), which of them finish, and how."""
     now, n, asked = lanes.now, len(loop.scale), _asked(cells, lanes.cell)
     forms = tube.step(loop, now, tube.shift_to(loop, now, lanes.side))
@@ -103,7 +109,13 @@ def _pass(loop: Loop, cells: Cells, most_steps: Array, lanes: _Lanes) -> tuple[_
     affordable = bound + total(jnp.abs(bound_slope - asked.budget_slope), 0) * (1 + ROUNDING) <= asked.budget
     # Wider than half a period, a cell could cross two seams of one state.
     narrow = ((loop.period == 0) | (now.extent < loop.period / 4)).all(0)
-    landed = lanes.safe & narrow & (highest <= asked.level) & affordable
+    in_ellipsoid = narrow & (highest <= asked.level) & affordable
+    most, least = stored(chart.read(now.centre, now.extent))
+    # Each landing loosens the bound, so it must be worth it against the cost since the last.
+    in_atlas = (most < jnp.inf) & (most - least <= _SPREAD * lanes.estimate)
+    landed = lanes.safe & (in_ellipsoid | in_atlas)
+    bound = jnp.where(in_ellipsoid, bound, lanes.spent + most + ROUNDING * (so_far + most))
+    bound_slope = jnp.where(in_ellipsoid, bound_slope, lanes.spent_slope)
 
     after = tube.advanced(loop, now, forms.rows(slice(n)))
     low, high = ends(after.centre, after.extent)
@@ -119,7 +131,7 @@ def _pass(loop: Loop, cells: Cells, most_steps: Array, lanes: _Lanes) -> tuple[_
     outcome = jnp.where(landed, Outcome.LANDED, jnp.where(escapes, Outcome.ESCAPES, outcome))
 
     blame = stored(lanes.blame + _blame(loop, now, forms))
-    estimate = lanes.estimate + loop.tail_weight * forms.centre[n + 1]
+    estimate = lanes.estimate + jnp.where(in_ellipsoid, loop.tail_weight * forms.centre[n + 1], most)
     results = Results(outcome, lanes.steps + 1, bound, bound_slope, bound - estimate, blame.argmax(0))
     stepped = lanes._replace(
         now=after,
@@ -144,12 +156,12 @@ def _blame(loop: Loop, now: Zonotope, forms: Forms) -> Array:
 
 
 @compiled
-def _follow(loop: Loop, cells: Cells, count: Array, most_steps: Array) -> Results:
+def _follow(loop: Loop, chart: Chart, cells: Cells, count: Array, most_steps: Array) -> Results:
     capacity, width = len(cells.centre), lane_count()
 
     def body(state: Any) -> Any:
         lanes, taken, results = state
-        lanes, finished, new = _pass(loop, cells, most_steps, lanes)
+        lanes, finished, new = _pass(loop, chart, cells, most_steps, lanes)
         finished &= lanes.cell < count
         rows = jnp.where(finished, lanes.cell, capacity)
         results = jax.tree.map(lambda old, part: old.at[rows].set(part.T, mode="drop"), results, new)
@@ -175,7 +187,7 @@ def capacity() -> int:
 _COMPILING = threading.Lock()
 
 
-def follow(loop: Loop, cells: Cells, most_steps: int) -> Results:
+def follow(loop: Loop, chart: Chart, cells: Cells, most_steps: int) -> Results:
     """One task, of at most `capacity()` cells."""
     count = len(cells.centre)
 
@@ -184,5 +196,5 @@ def follow(loop: Loop, cells: Cells, most_steps: int) -> Results:
 
     padded = Cells(*map(filled, cells))
     with _COMPILING:  # a call with no work, so that threads do not each compile the kernel
-        _follow(loop, padded, 0, most_steps)
-    return Results(*(np.asarray(part)[:count] for part in _follow(loop, padded, count, most_steps)))
+        _follow(loop, chart, padded, 0, most_steps)
+    return Results(*(np.asarray(part)[:count] for part in _follow(loop, chart, padded, count, most_steps)))

@@ -9,6 +9,7 @@ import numpy as np
 from ..core.arrays import Floats, Ints
 from ..core.xla import cores
 from . import kernel
+from .atlas import Chart
 from .kernel import Cells, Results
 from .tube import Loop
 
@@ -38,7 +39,7 @@ class Runner:
         if self.deadline is not None and time.monotonic() > self.deadline:
             raise TimeoutError
 
-    def __call__(self, cells: Cells, most_steps: int) -> Results:
+    def __call__(self, cells: Cells, chart: Chart, most_steps: int) -> Results:
         """Raises TimeoutError at the deadline, and the round is then lost."""
         self.check_time()
         count = len(cells.centre)
@@ -46,7 +47,7 @@ class Runner:
         tasks = busy * -(-count // (busy * kernel.capacity()))
         # Dealt like cards, since neighbours take a similar time.
         hands = [Cells(*(part[i::tasks] for part in cells)) for i in range(tasks)]
-        futures = [self.executor.submit(kernel.follow, self.loop, hand, most_steps) for hand in hands]
+        futures = [self.executor.submit(kernel.follow, self.loop, chart, hand, most_steps) for hand in hands]
         try:
             while wait(futures, timeout=0.02).not_done:
                 self.check_time()
@@ -54,7 +55,9 @@ class Runner:
             for future in futures:
                 future.cancel()
         order = np.argsort(np.concatenate([np.arange(i, count, tasks) for i in range(tasks)]))
-        results = Results(*(np.concatenate(part)[order] for part in zip(*(f.result() for f in futures), strict=True)))
+        results = Results(
+            *(np.concatenate(part)[order] for part in zip(*(f.result() for f in futures), strict=True))
+        )
         self.work += int(results.steps.sum())
         self._steps_a_cell = float(results.steps.mean())
         return results

@@ -12,6 +12,7 @@ from flint import arb_mat
 from ..core.arrays import Floats
 from ..core.slopes import above, middle
 from ..model.problem import Problem
+from .atlas import Atlas
 from .ellipsoid import Ellipsoid
 from .goal import highest_level, inverse
 from .kernel import Cells, Outcome
@@ -30,6 +31,7 @@ def raise_level(problem: Problem, core: Ellipsoid, run: Runner, most_steps: int)
     boxes = np.tile([-1.0, 1.0], (1, n, 1)) * np.sqrt(cap) * (1 + ROUNDING)
     lowest = _lowest(boxes)
     to_error, padding = _coordinates(core.factor)
+    blank = Atlas(problem.box).chart()
     while len(boxes) and len(boxes) < _MOST_OPEN:
         chosen = largest(-lowest, run.round_size)
         chosen = chosen[lowest[chosen] <= 16 * max(lowest.min(), core.level)]
@@ -46,12 +48,15 @@ def raise_level(problem: Problem, core: Ellipsoid, run: Runner, most_steps: int)
             budget=tangent - ROUNDING * (tangent + np.abs(slope).sum(axis=1)),
             budget_slope=slope,
         )
-        failed = run(cells, most_steps).outcome != Outcome.LANDED
+        failed = run(cells, blank, most_steps).outcome != Outcome.LANDED
         hopeless = failed & (half.max(axis=1) < _FINEST * np.sqrt(floor))
         cap = floor[hopeless].min(initial=cap)
         new = halves(tried[failed], half[failed].argmax(axis=1))
         new = new[(np.abs(new).max(axis=2) ** 2).sum(axis=1) * (1 + ROUNDING) > core.level]
-        boxes, lowest = np.r_[np.delete(boxes, chosen, axis=0), new], np.r_[np.delete(lowest, chosen), _lowest(new)]
+        boxes, lowest = (
+            np.r_[np.delete(boxes, chosen, axis=0), new],
+            np.r_[np.delete(lowest, chosen), _lowest(new)],
+        )
         boxes, lowest = boxes[lowest < cap], lowest[lowest < cap]
         yield core._replace(level=max(core.level, float(lowest.min(initial=cap)) * (1 - ROUNDING)))
 

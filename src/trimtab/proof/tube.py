@@ -20,7 +20,6 @@ from ..model.controller import Controller
 from . import rules
 from .ellipsoid import Ellipsoid
 from .forms import FLOOR, LARGEST, Forms, Program, Reach, along, enclose, hull, joined, radius, total
-
 from .rules import ROUNDING
 
 MEMORY = 16  # steps for which an error keeps its own symbols
@@ -52,7 +51,9 @@ class Loop:
             squares = [y * y for y in recorder.layer(ellipsoid.factor, inputs[: len(problem.goal)])]
             return [*recorder.inline(problem.cost, inputs), sum(squares)]
 
-        offsets = [float(trim) - law.centre for trim, law in zip(problem.trim, controller.at_goal, strict=True)]
+        offsets = [
+            float(trim) - law.centre for trim, law in zip(problem.trim, controller.at_goal, strict=True)
+        ]
         middles = [float(offset.mid()) for offset in offsets]
         radii = [above(abs(offset - middle)) for offset, middle in zip(offsets, middles, strict=True)]
         return Loop(
@@ -117,7 +118,9 @@ def step(loop: Loop, now: Zonotope, shift: Array) -> Forms:
     m = len(u.centre)
     u = Forms(u.centre, jnp.concatenate([u.slope, diagonal(u.error)], axis=1), jnp.zeros_like(u.error))
     state = state._replace(slope=jnp.pad(state.slope, ((0, 0), (0, m), (0, 0))))
-    after = jax.lax.fori_loop(0, loop.substeps, lambda _, x: enclose(loop.motion, joined(x, u), now.reach), state)
+    after = jax.lax.fori_loop(
+        0, loop.substeps, lambda _, x: enclose(loop.motion, joined(x, u), now.reach), state
+    )
     after = after._replace(error=after.error + loop.residual)
     return stored(joined(after, enclose(loop.prices, joined(state, u), now.reach)))
 
@@ -133,7 +136,10 @@ def _input(loop: Loop, state: Forms, reach: Reach) -> Forms:
 def seams_crossed(loop: Loop, now: Zonotope) -> Array:
     """A bit for each periodic state whose range holds the seam."""
     crossed = jnp.abs(now.centre) + now.extent >= loop.period * (0.5 - ROUNDING)
-    return sum((crossed[i].astype(int) << bit for bit, i in enumerate(loop.periodic)), jnp.zeros(crossed.shape[1], int))
+    return sum(
+        (crossed[i].astype(int) << bit for bit, i in enumerate(loop.periodic)),
+        jnp.zeros(crossed.shape[1], int),
+    )
 
 
 def shift_to(loop: Loop, now: Zonotope, side: Array) -> Array:

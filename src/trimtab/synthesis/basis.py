@@ -12,8 +12,8 @@ from ..core.errors import ProblemError
 from ..core.sampling import spread
 from ..core.symbols import Recorder, Symbol, build
 from ..core.tape import Tape
-from .bellman import NUMPY, System
 from ..model.evaluation import costs
+from .bellman import NUMPY, System
 from .greedy import GreedyScheme, Reader
 from .scheme import Setup
 
@@ -54,7 +54,9 @@ class BasisScheme(GreedyScheme):
 
     def __init__(self, setup: Setup, features: Tape, levels: int) -> None:
         super().__init__(setup, levels)
-        self.system = replace(self.system, limits=self.system.limits + np.array([-np.inf, np.inf])[:, None, None])
+        self.system = replace(
+            self.system, limits=self.system.limits + np.array([-np.inf, np.inf])[:, None, None]
+        )
         self.features, self.at_goal = features, features(np.zeros((1, features.inputs)))
         if setup.samples is None:
             count = max(1024, 8 * len(features.outputs))
@@ -66,7 +68,9 @@ class BasisScheme(GreedyScheme):
             self.samples = setup.samples
         values = self._values(self.samples)
         if not np.isfinite(values).all():
-            raise ProblemError("The critic's features are undefined at the goal or at some of the sample states.")
+            raise ProblemError(
+                "The critic's features are undefined at the goal or at some of the sample states."
+            )
         if len(values) < values.shape[1]:
             raise ProblemError(
                 f"The critic has {values.shape[1]} features, but only {len(values)} sample states to fit them on. "
@@ -83,7 +87,9 @@ class BasisScheme(GreedyScheme):
         return self.features(self.system.errors(z)) - self.at_goal
 
     def _start_costs(self, z: Floats, tolerance: float) -> Floats:
-        runs = costs(self.setup.start, self.system.errors(z), tolerance * self.system.unit, within_limits=False)
+        runs = costs(
+            self.setup.start, self.system.errors(z), tolerance * self.system.unit, within_limits=False
+        )
         return runs.cost / self.system.unit
 
     def reader(self, z: Floats) -> Reader:
@@ -96,7 +102,9 @@ class BasisScheme(GreedyScheme):
         values = self._start_costs(self.nodes, tolerance)
         if (lost := values == np.inf).any():
             x = self.system.errors(self.nodes)[lost.argmax()] + self.system.goal[:, 0]
-            raise ProblemError(f"The starting law is not admissible: it does not come home from the sample {x.tolist()}.")
+            raise ProblemError(
+                f"The starting law is not admissible: it does not come home from the sample {x.tolist()}."
+            )
         self.parameters = self.fitted(values)
 
     def inputs(self) -> Floats:
@@ -113,7 +121,10 @@ class BasisScheme(GreedyScheme):
         for degree in degrees:
             terms = monomials(system, 1, degree)
             values = terms(system.errors(self.nodes))
-            fits = [self._fit_input(values, v, *limits) for v, limits in zip(self.v, system.input_limits[..., 0].T, strict=True)]
+            fits = [
+                self._fit_input(values, v, *limits)
+                for v, limits in zip(self.v, system.input_limits[..., 0].T, strict=True)
+            ]
             if max(misfit for _, misfit in fits) < 1e-6:
                 break
         return _combined(terms, np.array([weights for weights, _ in fits]) * system.u_scale)
@@ -122,7 +133,9 @@ class BasisScheme(GreedyScheme):
         """Where the input is on a limit, any value past that limit will do."""
         counted = (low < v) & (v < high)
         for _ in range(8):
-            weights = np.linalg.lstsq((values * self.emphasis[:, None])[counted], (v * self.emphasis)[counted], 1e-7)[0]
+            weights = np.linalg.lstsq(
+                (values * self.emphasis[:, None])[counted], (v * self.emphasis)[counted], 1e-7
+            )[0]
             misfit = np.abs(np.clip(values @ weights, low, high) - v) * self.emphasis
             if not (missed := ~counted & (misfit > 1e-6)).any():
                 break

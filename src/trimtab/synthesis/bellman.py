@@ -13,11 +13,14 @@ from ..core.arrays import Floats
 from ..core.sampling import spread
 from ..core.symbols import Symbol
 from ..core.tape import Tape
+from ..model.controller import Controller
+from ..model.evaluation import costs
 from ..model.local import local_loop
 from ..model.problem import Problem
 from .lqr import riccati
 
 _FAILURE = 4.0  # times the largest LQR cost in the box
+_FAILURE_OVER_RUNS = 10.0
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,8 @@ class System:
         gain, x_scale, n = riccati(problem)[0], problem.x_scale, len(problem.goal)
         local = local_loop(problem, gain, 1e-3)
         assert local is not None
-        costs = ((spread(problem.box, 2048) @ local.factor.T) ** 2).sum(axis=1)
-        unit, used = costs.mean(), np.abs(gain) @ x_scale
+        linear = ((spread(problem.box, 2048) @ local.factor.T) ** 2).sum(axis=1)
+        unit, used = linear.mean(), np.abs(gain) @ x_scale
         worth = np.sqrt(unit / np.diag(problem.R))
         u_scale = np.minimum(np.diff(problem.u_bounds)[:, 0] / 2, np.where(used > 1e-6 * worth, used, worth))
         scale, weights = np.r_[x_scale, u_scale], problem.quadratic_cost.copy()
@@ -71,11 +74,17 @@ class System:
             input_limits=((problem.u_bounds.T - problem.trim) / u_scale)[..., None],
             gain=gain * x_scale / u_scale[:, None],
             factor=local.factor * x_scale / np.sqrt(unit),
-            failure=_FAILURE * costs.max() / unit,
+            failure=_FAILURE * linear.max() / unit,
         )
 
-    def with_failure(self, failure: float) -> "System":
-        return replace(self, failure=np.float64(failure))
+    def above_costs_of(self, law: Controller) -> "System":
+        """With failure far dearer than this law's runs, so that giving up is never the cheaper way.
+
+        LQR's costs are not enough to go by: where the input saturates, the true ones can be far higher.
+        """
+        runs = costs(law, spread(law.problem.box, 128))
+        dearest = np.quantile(np.r_[0, runs.cost[runs.home]], 0.95) / self.unit
+        return replace(self, failure=np.maximum(self.failure, _FAILURE_OVER_RUNS * dearest))
 
     def errors(self, z: Floats) -> Floats:
         """As rows, in the user's units."""
@@ -87,7 +96,9 @@ class System:
     def moved(self, z: Any, v: Any, xp: Any) -> Any:
         """The next state, unwrapped. The plant runs in float64, since its goal may dwarf its box."""
         u = list(self.trim + self.u_scale * v)
-        x = xp.repeated(lambda x: self.substep.evaluate([*x, *u], xp), self.repeats, self.goal + self.x_scale * z)
+        x = xp.repeated(
+            lambda x: self.substep.evaluate([*x, *u], xp), self.repeats, self.goal + self.x_scale * z
+        )
         return ((x - self.goal) / self.x_scale).astype(z.dtype)
 
     def stage_cost(self, z: Any, v: Any, xp: Any) -> Any:
@@ -109,7 +120,9 @@ class System:
         The share falls off over a distance `softness`, so that a gradient can feel the limits coming.
         """
         n = len(z)
-        after = xp.guarded(lambda system, both, xp: system.moved(both[:n], both[n:], xp))(self, xp.concatenate([z, v]))
+        after = xp.guarded(lambda system, both, xp: system.moved(both[:n], both[n:], xp))(
+            self, xp.concatenate([z, v])
+        )
         defined = xp.abs(after) < 1e6
         after = xp.where(defined, after, 0)
         if self.periodic:

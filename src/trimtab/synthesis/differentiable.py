@@ -75,5 +75,8 @@ def tamed(z: Array, limit: Array) -> Array:
 
 tamed.defvjp(
     lambda z, limit: (z, limit),
-    lambda limit, effect: (effect * jnp.minimum(1, limit / jnp.sqrt((effect * effect).sum(axis=0) + 1e-30)), None),
+    lambda limit, effect: (
+        effect * jnp.minimum(1, limit / jnp.sqrt((effect * effect).sum(axis=0) + 1e-30)),
+        None,
+    ),
 )

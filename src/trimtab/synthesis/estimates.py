@@ -42,7 +42,10 @@ class Monitor:
         self.before = values, system.backup(cost, survival, ahead)
         self.ratio = g = max(self.ratio, float((values / (q + 1e-300))[finite].max(initial=1)))
         # Written so as not to cancel. Plain VI has no guarantee, however small its errors.
-        limits = [1 / (2 * g - 1), *(1 / (1 + k * g + math.sqrt(k * g) * math.sqrt(k * g + 2)) for k in (2, 4))]
+        limits = [
+            1 / (2 * g - 1),
+            *(1 / (1 + k * g + math.sqrt(k * g) * math.sqrt(k * g + 2)) for k in (2, 4)),
+        ]
         limits = [0.0 if self.setup.method == "value" else limit for limit in limits]
 
         stays = ((after >= system.box[0]) & (after <= system.box[1])).all(axis=0) & (survival > 0.5)
@@ -52,4 +55,6 @@ class Monitor:
         evolving = self.lowest_level * (1 - c) / (1 + c) if c < limits[0] else 0.0
         regions = float((scheme.value(self.even) < level).mean()), float((self.first < evolving).mean())
         unit = float(system.unit)
-        return Iteration(change, error, limits[0], limits[1], limits[2], level * unit, evolving * unit, *regions)
+        return Iteration(
+            change, error, limits[0], limits[1], limits[2], level * unit, evolving * unit, *regions
+        )

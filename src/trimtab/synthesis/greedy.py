@@ -107,7 +107,11 @@ class GreedyScheme(Scheme):
         count = self.nodes.shape[1]
         steps = [self._stepped(self.nodes, np.repeat(v[:, None], count, axis=1)) for v in self.tried.T]
         costs, survivals, readers = zip(*steps, strict=True)
-        return _Step(np.concatenate(costs), np.concatenate(survivals), lambda p: np.concatenate([r(p) for r in readers]))
+        return _Step(
+            np.concatenate(costs),
+            np.concatenate(survivals),
+            lambda p: np.concatenate([r(p) for r in readers]),
+        )
 
     def _refine(self, best: Floats) -> None:
         """Newton's method on finite differences, within the input limits."""

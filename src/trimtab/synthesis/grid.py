@@ -59,10 +59,14 @@ class GridScheme(GreedyScheme):
         return z * (1 / self.cell[:, None]) + self.origin[:, None]
 
     def reader(self, z: Floats) -> Reader:
-        indexes, weights = (np.stack(part, axis=1) for part in zip(*corners(self.shape, self._positions(z), np), strict=True))
+        indexes, weights = (
+            np.stack(part, axis=1) for part in zip(*corners(self.shape, self._positions(z), np), strict=True)
+        )
         rows = np.arange(0, weights.size + 1, weights.shape[1], dtype=np.int32)
         weights *= self._quadratic(z)[:, None]
-        matrix = csr_array((weights.ravel(), indexes.ravel().astype(np.int32), rows), (len(weights), len(self.scale)))
+        matrix = csr_array(
+            (weights.ravel(), indexes.ravel().astype(np.int32), rows), (len(weights), len(self.scale))
+        )
         return matrix.dot
 
     def fitted(self, values: Floats) -> Floats:
@@ -76,7 +80,9 @@ class GridScheme(GreedyScheme):
         self.evaluate(tolerance)
 
     def inputs(self) -> Floats:
-        return np.array([interpolate(v.reshape(self.shape), self._positions(self.samples), np) for v in self.v])
+        return np.array(
+            [interpolate(v.reshape(self.shape), self._positions(self.samples), np) for v in self.v]
+        )
 
     def _look_up(self, recorder: Recorder, e: list[Symbol], values: Floats) -> Symbol:
         positions = tuple(position.index for position in self._positions(self.system.symbolic(e))[:, 0])
@@ -84,7 +90,9 @@ class GridScheme(GreedyScheme):
 
     def value_tape(self) -> Tape:
         def body(recorder: Recorder, e: list[Symbol]) -> Any:
-            return self._quadratic(self.system.symbolic(e)) * self._look_up(recorder, e, self.parameters * self.system.unit)
+            return self._quadratic(self.system.symbolic(e)) * self._look_up(
+                recorder, e, self.parameters * self.system.unit
+            )
 
         return build(len(self.shape), body)
 

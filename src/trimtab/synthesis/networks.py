@@ -17,11 +17,13 @@ from ..core.tape import Tape
 from .bellman import NUMPY, System
 
 
-def fresh_layers(random: np.random.Generator, inputs: int, width: int, depth: int, spare: int = 0) -> np.ndarray:
+def fresh_layers(
+    random: np.random.Generator, inputs: int, width: int, depth: int, spare: int = 0
+) -> np.ndarray:
     """Hidden layers at random. The output layer and any `spare` ones are zero, so N starts at 0."""
     layers = np.zeros((depth + 1 + spare, width, width + 1))
     layers[0, :, :inputs] = random.normal(size=(width, inputs)) * 2 / inputs**0.5
-    layers[1:depth, :, :-1] = random.normal(size=(depth - 1, width, width)) * T.init / width**0.5
+    layers[1:depth, :, :-1] = random.normal(size=(depth - 1, width, width)) * 2 / width**0.5
     layers[:depth, :, -1] = random.normal(size=(depth, width)) * np.r_[0.7, [0.2] * (depth - 1)][:, None]
     return layers
 
@@ -63,7 +65,9 @@ def actor(system: System, layers: Any, pinned: Any, xp: Any, run: Any = _run) ->
     return act
 
 
-def critic(system: System, layers: Any, pinned: Any, xp: Any, run: Any = _run) -> Callable[[Any], tuple[Any, Any]]:
+def critic(
+    system: System, layers: Any, pinned: Any, xp: Any, run: Any = _run
+) -> Callable[[Any], tuple[Any, Any]]:
     """From z to the quadratic and the exponent. The spare layer reshapes the quadratic, unless it is pinned."""
     n, matrices = len(system.goal), _matrices(system, layers[:-1], 1)
     offset = pinned * _at_goal(matrices, xp)[0]
@@ -104,7 +108,6 @@ def critic_tape(system: System, layers: np.ndarray, pinned: float, weight: float
         return quadratic * np.exp(exponent) * (weight * system.unit)
 
     return build(len(system.goal), body)
-from .tune import T
 
 
 def roughness(system: System, layers: Any, z: Any, xp: Any) -> Any:

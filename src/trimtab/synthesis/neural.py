@@ -6,27 +6,28 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from ..core.arrays import Floats
 from ..core.sampling import spread
 from ..core.tape import Tape
+from ..model.evaluation import admissible, costs
 from . import networks, training
 from .bellman import NUMPY
-from ..model.evaluation import admissible, costs
-from .optimiser import Learner, learner
+from .optimiser import Learner, learner, realign
 from .scheme import Scheme, Setup
 from .stride import with_stride
-from .tune import T
+from .training import BATCH, DUELS
 
-_BLOCK = 20  # gradient steps in one call of the compiled code
-_BLOCKS_AN_ITERATE = 16
-_BATCH, _LOOKAHEAD = T.B, T.H
+_BLOCK = 32  # gradient steps in one call of the compiled code
+_BLOCKS_AN_ITERATE = 10
+_LOOKAHEAD = 16
+_SOFTEST, _HARDEST = 0.15, 0.005  # the state limits, at first and at last
 _RATE = 1e-2
-_SOFTEST, _HARDEST = T.s0, T.s1  # the limits' softness, at first and at last
-_SMOOTHING = T.sm or 2e-3
-_FIT_STATES, _FIT_BLOCKS, _FIT_BATCH = 8192, 60, 3 * _BATCH
+_SMOOTHING = 2e-3
+_HEAVY = 8000  # operations in a step's Jacobian, past which fewer gradient steps are taken
+_FIT_STATES, _FIT_BLOCKS, _FIT_BATCH = 8192, 40, 512
 
 
 class NeuralScheme(Scheme):
@@ -44,34 +45,38 @@ class NeuralScheme(Scheme):
         self.setup, self.problem, self.random = setup, setup.start.problem, setup.random
         self.quick = setup.lookahead is None
         self.system = with_stride(self.problem, setup.system) if self.quick else setup.system
-        self.system = self.system.with_failure(self.system.failure*T.F)
         self.pinned, self.tail = np.float32(self.quick), np.float32(1)
-        self.samples = self.system.scaled(spread(self.problem.box, 1024)) if setup.samples is None else setup.samples
+        self.samples = (
+            self.system.scaled(spread(self.problem.box, 1024)) if setup.samples is None else setup.samples
+        )
 
         n, m = len(self.problem.goal), len(self.problem.trim)
         inputs = n + len(self.problem.periodic)
         # Depth gives sharp switches for few neurons, but each layer loosens the prover's enclosures.
-        width = max(width or T.wa or (24 if setup.provable else 16 if n <= 3 else 32 if n <= 8 else 64), inputs, m)
-        depth = depth or T.da or (2 if setup.provable else 4 if n <= 3 else 3)
+        width = max(width or (64 if n > 8 else 24 if setup.provable else 16 if n <= 3 else 32), inputs, m)
+        depth = depth or (2 if setup.provable else 4 if n <= 3 else 3)
         self.actor = learner(networks.fresh_layers(self.random, inputs, width, depth))
-        self.critic = learner(networks.fresh_layers(self.random, inputs, T.wc or max(32, 3 * width // 2), 3, spare=1))
-        self.steps = steps or T.it or (8000 if setup.provable else 16_000) * (1 if n <= 3 else 2)
+        self.critic = learner(networks.fresh_layers(self.random, inputs, max(32, 3 * width // 2), 3, spare=1))
+        plant_work = len(self.system.substep.nodes) * self.system.repeats * (n + m)
+        self.steps = steps or (10_000 if setup.provable else 20_000) * max(
+            0.25, min(1, _HEAVY / (1 + plant_work))
+        )
+        self._imitating = False
         self.done = 0.0 if self.quick else None
         self._clock: float | None = None
 
     def evaluate_start(self, tolerance: float) -> None:
         if self.quick and self.setup.start_is_lqr:
-            self._train(8, actor=False, critic=True, live=True)  # the actor starts as saturated LQR
+            self._train(5, actor=False, critic=True, live=True)  # the actor starts as saturated LQR
             return
         start, system, z = self.setup.start, self.system, self._fit_states()
         if not self.quick:
-            self.system = replace(system, factor=admissible(start).factor * system.x_scale.T / system.unit**0.5)
+            self.system = replace(
+                system, factor=admissible(start).factor * system.x_scale.T / system.unit**0.5
+            )
         values = costs(start, system.errors(z), tolerance * system.unit).cost / system.unit
-        self.system = self.system.with_failure(max(system.failure, 2 * values[values < np.inf].max(initial=0)))
         self.critic = self._fit(training.fit_critic, self.critic, z, values)
         self._imitating = not self.setup.start_is_lqr
-
-    _imitating = False
 
     def assign(self, value: Callable[[Floats], Floats] | None) -> None:
         if value is None:
@@ -90,9 +95,13 @@ class NeuralScheme(Scheme):
 
     def update(self) -> None:
         if self.setup.method == "policy":
-            self._train(_BLOCKS_AN_ITERATE // 2 if self.quick else 4 * _BLOCKS_AN_ITERATE, False, True, live=True)
+            self._train(
+                _BLOCKS_AN_ITERATE // 2 if self.quick else 4 * _BLOCKS_AN_ITERATE, False, True, live=True
+            )
         else:
-            self._train(_BLOCKS_AN_ITERATE, actor=self.quick, critic=True, live=self.quick and bool(self.tail))
+            self._train(
+                _BLOCKS_AN_ITERATE, actor=self.quick, critic=True, live=self.quick and bool(self.tail)
+            )
         self.tail = np.float32(1)
 
     def _train(self, blocks: int, actor: bool, critic: bool, live: bool) -> None:
@@ -101,19 +110,32 @@ class NeuralScheme(Scheme):
         steps = np.zeros(self.setup.lookahead or _LOOKAHEAD)
         objective = training.Objective(self.pinned, self.critic.layers, self.tail, steps, smoothing)
         fitting = None
-        with ThreadPoolExecutor(1) as other_core:
+        # BLAS's idle threads spin, and would take the second core.
+        with ThreadPoolExecutor(1) as other_core, threadpool_limits(1):
             for block in range(blocks):
-                rates, softness = self._schedule(block / blocks, 1 / blocks)
-                resume = (self.random.random((_BLOCK, _BATCH)) < T.cont) & (self.setup.samples is None)
-                batches = training.Batch(actor * rates*np.float32(T.lra/_RATE), self._starts(_BLOCK, _BATCH), resume, softness)
-                self.actor, *visited = _wait(training.improve_actor, self.system, objective, self.actor, batches)
+                batches = self._batches(block / blocks, 1 / blocks)
+                rates, batches = batches.rate, batches._replace(rate=actor * batches.rate)
+                improved, *visited = training.improve_actor(self.system, objective, self.actor, batches)
+                self.actor = realign(improved)
                 self.critic = fitting.result() if fitting else self.critic
                 if live:
                     objective = objective._replace(critic=self.critic.layers)
                 if critic:
-                    lessons = (rates*np.float32(T.lrc/_RATE), *visited)
-                    fitting = other_core.submit(_wait, training.fit_critic, self.system, self.pinned, self.critic, lessons)
+                    fitting = other_core.submit(
+                        self._fitted, training.fit_critic, self.critic, rates, *visited
+                    )
             self.critic = fitting.result() if fitting else self.critic
+
+    def _batches(self, begun: float, share: float) -> training.Batch:
+        random, (m, n), wander = self.random, self.system.gain.shape, self.setup.samples is None
+        return training.Batch(
+            *self._schedule(begun, share),
+            starts=self._starts(_BLOCK, BATCH),
+            resume=random.random((_BLOCK, BATCH)) < 0.1 * wander,
+            nudges=random.uniform(-0.02, 0.02, (_BLOCK, n, DUELS)).astype(np.float32) * wander,
+            openings=random.uniform(-2.5, 2.5, (_BLOCK, m, DUELS)).astype(np.float32),  # often past a limit
+            holds=random.integers(1, 1 + (self.setup.lookahead or _LOOKAHEAD), (_BLOCK, DUELS)),
+        )
 
     def _schedule(self, begun: float, share: float) -> tuple[Any, Any]:
         """The next block's learning rates and softness."""
@@ -126,16 +148,18 @@ class NeuralScheme(Scheme):
             now = time.monotonic()
             self._clock = self._clock or now
             self.done = max(self.done, (now - self._clock) / max(self.setup.deadline - self._clock, 1e-9))
-        return _RATE * np.minimum(1, (1 - done) / 0.7), _SOFTEST * (_HARDEST / _SOFTEST) ** np.minimum(1.3 * done, 1)
+        return _RATE * np.minimum(1, (1 - done) / 0.7), _SOFTEST * (_HARDEST / _SOFTEST) ** np.minimum(
+            1.3 * done, 1
+        )
 
     def _starts(self, steps: int, batch: int) -> Any:
-        """Shape (steps, n, batch): uniform in the box, with a tenth drawn towards the goal."""
+        """Shape (steps, n, batch): uniform in the box, with a few drawn towards the goal."""
         if self.setup.samples is not None:
             chosen = self.random.integers(self.samples.shape[1], size=(steps, batch))
             return self.samples.T[chosen].transpose(0, 2, 1).astype(np.float32)
         low, high = self.system.box
         z = low + (high - low) * self.random.random((steps, len(low), batch))
-        z[..., : batch // 10] *= 10 ** self.random.uniform(-1.5, 0, (steps, 1, batch // 10))
+        z[..., -(batch // 12) :] *= 10 ** self.random.uniform(-1.5, 0, (steps, 1, batch // 12))
         # By symmetry, the best law switches exactly at a state such as hanging at rest, and a smooth
         # one would stall there. Training on that very state moves the switch aside.
         opposites = self.system.scaled(self.problem.opposites)
@@ -149,8 +173,11 @@ class NeuralScheme(Scheme):
         for rates in np.linspace(_RATE, 0, _FIT_BLOCKS * _BLOCK, dtype=np.float32).reshape(-1, _BLOCK):
             chosen = self.random.integers(z.shape[1], size=(_BLOCK, _FIT_BATCH))
             data = (np.moveaxis(part[..., chosen], -2, 0).astype(np.float32) for part in (z, targets))
-            state = fit(self.system, self.pinned, state, (rates, *data))
+            state = self._fitted(fit, state, rates, *data)
         return state
+
+    def _fitted(self, fit: Any, state: Learner, *block: Any) -> Learner:
+        return realign(fit(self.system, self.pinned, state, block))
 
     def value(self, z: Floats) -> Floats:
         quadratic, exponent = networks.critic(self.system, _layers(self.critic), self.pinned, NUMPY)(z)
@@ -169,7 +196,3 @@ class NeuralScheme(Scheme):
 
 def _layers(network: Learner) -> Floats:
     return np.asarray(network.layers, dtype=float)
-
-
-def _wait(kernel: Callable[..., Any], *args: Any) -> Any:
-    return jax.block_until_ready(kernel(*args))

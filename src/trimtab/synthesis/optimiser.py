@@ -28,7 +28,9 @@ class Learner(NamedTuple):
 def learner(layers: np.ndarray) -> Learner:
     layers = layers.astype(np.float32)
     left, right = (np.tile(np.eye(size, dtype=np.float32), (len(layers), 1, 1)) for size in layers.shape[1:])
-    return Learner(layers, 0 * layers, 0 * layers, 0 * left, 0 * right, left, right, np.float32(0), np.float32(1))
+    return Learner(
+        layers, 0 * layers, 0 * layers, 0 * left, 0 * right, left, right, np.float32(0), np.float32(1)
+    )
 
 
 def descend(state: Learner, gradient: Array, rate: Array) -> Learner:
@@ -53,10 +55,12 @@ def descend(state: Learner, gradient: Array, rate: Array) -> Learner:
 
 
 def realign(state: Learner) -> Learner:
-    """Follow the covariances with new bases. Once in a few dozen steps is enough."""
-    left, right = (
-        jnp.linalg.eigh(covariance / (jnp.abs(covariance).max(axis=(1, 2), keepdims=True) + 1e-30))[1]
-        for covariance in (state.left, state.right)
-    )
+    """Follow the covariances with new bases. Once in a few dozen steps is enough.
+
+    This waits for the state and works in NumPy. XLA's batched `eigh` blocks a thread of its own pool, so
+    two at once can deadlock on two cores.
+    """
+    state = Learner(*map(np.asarray, state))
+    left, right = (np.linalg.eigh(covariance)[1] for covariance in (state.left, state.right))
     square = (left.mT @ state.left_basis) ** 2 @ state.square @ (state.right_basis.mT @ right) ** 2
     return state._replace(square=square, left_basis=left, right_basis=right)

@@ -4,6 +4,7 @@ import itertools
 import math
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,16 +15,17 @@ from ..core.arrays import Floats, floats, rows, whole
 from ..core.errors import ProblemError, SolveError, TrimtabWarning
 from ..core.progress import Progress, silent
 from ..model.controller import Controller, Iteration
+from ..model.evaluation import admissible, compare, integration_error, recorded_law
 from ..model.problem import Problem
 from .bellman import System
 from .critics import Critic, Network
 from .estimates import Monitor
-from ..model.evaluation import admissible, compare, recorded_law
 from .lqr import lqr
 from .scheme import Scheme, Setup
 
 METHODS = ("stabilizing", "value", "policy")
 _MOST_ITERATES = 20_000
+_REVIEWS = (2, 4, 8, 16)  # iterates after which the cost of failure is raised, if runs come near it
 
 Law = Controller | Callable[..., Any]
 
@@ -67,7 +69,9 @@ def iterate(
     setup = set_up(problem, method, start, seed)._replace(lookahead=whole(lookahead, "lookahead", 1))
     if samples is not None:
         states = floats(samples, "samples")
-        states = rows(states[:, None] if states.ndim == 1 == len(problem.goal) else states, len(problem.goal), "samples")[0]
+        states = rows(
+            states[:, None] if states.ndim == 1 == len(problem.goal) else states, len(problem.goal), "samples"
+        )[0]
         if not (states.size and np.isfinite(states).all()):
             raise ProblemError("samples must hold at least one state, and be finite.")
         setup = setup._replace(samples=setup.system.scaled(problem.error(states)))
@@ -88,13 +92,14 @@ def set_up(problem: Problem, method: str, start: Law | None, seed: int) -> Setup
     system, random = System.of(problem), np.random.default_rng(whole(seed, "seed", 0))
     default = lqr(problem)
     law = default if start is None else recorded_law(problem, start)
-    admissible(law)
-    return Setup(law, law.law == default.law, system, method, None, None, random)
+    return Setup(law, law.law == default.law, system.above_costs_of(law), method, None, None, random)
 
 
 def scheme_of(setup: Setup, critic: Critic | None) -> Scheme:
     if not isinstance(critic, Critic | None):
-        raise ProblemError(f"critic must be Network(), Grid(points), Polynomial(degree) or Basis(features), not {critic!r:.60}.")
+        raise ProblemError(
+            f"critic must be Network(), Grid(points), Polynomial(degree) or Basis(features), not {critic!r:.60}."
+        )
     with np.errstate(all="ignore"):
         return (critic or Network()).scheme(setup)
 
@@ -106,7 +111,9 @@ def iterates(
 
     def given(z: Floats) -> Floats:
         assert initial_value is not None
-        values = floats([initial_value(x) for x in setup.system.errors(z) + setup.system.goal.T], "initial_value(x)")
+        values = floats(
+            [initial_value(x) for x in setup.system.errors(z) + setup.system.goal.T], "initial_value(x)"
+        )
         if values.size != z.shape[1] or np.isnan(values).any():
             raise ProblemError("initial_value must give one number for each state, and not NaN.")
         return values.ravel() / setup.system.unit
@@ -142,9 +149,18 @@ def learn(setup: Setup, critic: Critic | None, progress: Progress) -> Controller
     scheme = scheme_of(setup, critic)
     for history in itertools.islice(iterates(setup, scheme, scheme.settled), _MOST_ITERATES):
         change = history[-1].change
-        done = scheme.done if scheme.done is not None else math.log(change + 1e-300) / math.log(scheme.settled)
+        if len(history) in _REVIEWS and not scheme.is_unbounded and setup.method != "value":
+            with suppress(ProblemError):  # an iterate that is not admissible has no costs to go by
+                scheme.system = scheme.system.above_costs_of(replace(setup.start, law=scheme.law_tape()))
+        done = (
+            scheme.done if scheme.done is not None else math.log(change + 1e-300) / math.log(scheme.settled)
+        )
         progress("Learning", min(max(0.0, done), 1.0), f"iterate {len(history) - 1}")
-        if len(history) > 200 and change >= min(row.change for row in history[1:-100]) and scheme.done is None:
+        if (
+            len(history) > 200
+            and change >= min(row.change for row in history[1:-100])
+            and scheme.done is None
+        ):
             break
     with np.errstate(all="ignore"):
         values = scheme.value(scheme.samples)
@@ -165,6 +181,8 @@ def _no_worse(learned: Controller, setup: Setup, advice: str) -> Controller:
         raise SolveError(f"The learned law does not stabilise the goal. {advice}") from None
     result = compare(learned, setup.start, setup.random)
     if result.home >= result.start_home and result.cost_ratio <= 1:
+        if not setup.provable:  # else the proof reports it
+            integration_error(learned, result.homing)
         return learned
     summary = (
         f"On {result.count} fresh states the learned law brings {result.home} home to the starting law's "
@@ -177,7 +195,9 @@ def _no_worse(learned: Controller, setup: Setup, advice: str) -> Controller:
     return replace(learned, law=setup.start.law)
 
 
-def evaluate_policy(problem: Problem, policy: Law, critic: Critic | None, tolerance: float, seed: int) -> Controller:
+def evaluate_policy(
+    problem: Problem, policy: Law, critic: Critic | None, tolerance: float, seed: int
+) -> Controller:
     """`Controller.from_policy`."""
     setup = set_up(problem, "policy", policy, seed)._replace(lookahead=1)
     scheme = scheme_of(setup, critic)

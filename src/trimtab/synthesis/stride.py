@@ -13,10 +13,9 @@ from ..model.local import local_loop
 from ..model.problem import Problem
 from .bellman import System
 from .lqr import riccati
-from .tune import T
 
 _STEPS_A_TIME_CONSTANT = 12
-_HARMLESS = T.hold  # the share by which holding may raise LQR's cost
+_HARMLESS = 0.01  # the share by which holding may raise LQR's cost
 
 
 def with_stride(problem: Problem, system: System) -> System:
@@ -51,4 +50,6 @@ def _cost_of_holding(problem: Problem, system: System, stride: int) -> float:
         state, cost = a @ state - b @ system.gain, cost + both.T @ weights @ both
     if not np.abs(np.linalg.eigvals(state)).max() < 1:
         return np.inf
-    return np.trace(np.linalg.solve(system.factor.T @ system.factor, solve_discrete_lyapunov(state.T, cost))) / len(a)
+    return np.trace(
+        np.linalg.solve(system.factor.T @ system.factor, solve_discrete_lyapunov(state.T, cost))
+    ) / len(a)

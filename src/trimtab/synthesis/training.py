@@ -1,4 +1,10 @@
-"""The compiled steps that train the networks. Each call runs a block of gradient steps."""
+"""The compiled steps that train the networks. Each call runs a block of gradient steps.
+
+The actor descends the backup along rollouts. That gradient cannot see a jump in the cost, such as between
+catching a pendulum now and after one more swing, so left alone the switch drifts the wrong way. Some lanes
+therefore hold duels: one follows the actor, and its rival opens with a random input. Where the rival wins,
+the actor learns its opening. Duels are held where the critic is most wrong, which is along such jumps.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,13 +17,12 @@ from ..core.xla import compiled
 from . import networks
 from .bellman import System
 from .differentiable import JAX, tamed
-from .optimiser import Learner, descend, realign
-from .tune import T
+from .optimiser import Learner, descend
 
-# The share of the actor's loss that is the one-step backup. A long rollout's gradient cannot see a jump
-# in the cost, such as between one swing and two, and lets the switch drift. The critic's can.
-_ONE_STEP = T.beta
-_STEEPEST = T.clip  # a run's log cost is taken to change by at most this, for each relative change of state
+DUELS = 32
+BATCH = 192  # lanes: the rivals, their opponents, then the rest
+_RIVALS, _OPPONENTS, _FOLLOWERS = slice(DUELS), slice(DUELS, 2 * DUELS), slice(DUELS, None)
+_STEEPEST = 50.0  # a run's log cost is taken to change by at most this, for each relative change of state
 
 
 class Objective(NamedTuple):
@@ -34,9 +39,20 @@ class Batch(NamedTuple):
     """One gradient step's rollouts. A block has a first axis of steps."""
 
     rate: Any
-    starts: Any  # (n, batch)
-    resume: Any  # which lanes carry on from their last rollout instead, if that is alive and not home
     softness: Any
+    starts: Any  # (n, BATCH)
+    resume: Any  # which lanes carry on from their last rollout instead, if that is alive and not home
+    nudges: Any  # (n, DUELS): added to the duels' starts, so that they wander along a jump
+    openings: Any  # (m, DUELS): the rivals' inputs
+    holds: Any  # (DUELS,): for how many steps
+
+
+class _Runs(NamedTuple):
+    states: Array  # (steps, n, BATCH)
+    values: Array  # (steps, BATCH)
+    ends: Array
+    survival: Array
+    surprise: Array  # (BATCH,): how wrong the critic or the actor was at the start
 
 
 def _log_value(system: System, layers: Array, pinned: Array, z: Array) -> Array:
@@ -44,52 +60,79 @@ def _log_value(system: System, layers: Array, pinned: Array, z: Array) -> Array:
     return jnp.log(quadratic + 1e-12) + exponent
 
 
-def _rollout_loss(actor: Array, system: System, objective: Objective, z: Array, softness: Array) -> Any:
-    """The mean log of the backed-up cost, and the states and values along the way."""
-    act, batch = networks.actor(system, actor, objective.pinned, JAX), z.shape[1]
-    (low, high), (floor, ceiling) = system.input_limits.astype(z.dtype), system.box.astype(z.dtype)
+def _misses(system: System, v: Array, wanted: Array) -> Array:
+    """How far unclipped inputs are from clipped ones. Past the same limit, they agree."""
+    low, high = system.input_limits.astype(v.dtype)
+    return jnp.where(((v > high) & (wanted >= high)) | ((v < low) & (wanted <= low)), 0, v - wanted)
+
+
+def _rollout_loss(
+    actor: Array, system: System, objective: Objective, z: Array, batch: Batch
+) -> tuple[Array, _Runs]:
+    act = networks.actor(system, actor, objective.pinned, JAX)
+    input_limits, (floor, ceiling) = system.input_limits.astype(z.dtype), system.box.astype(z.dtype)
     # Runs may leave a domain that is not a limit, but must stay where the networks make sense.
     floor, ceiling = jnp.clip(system.limits.astype(z.dtype), floor - 2, ceiling + 2)
+    openings = jnp.pad(jnp.clip(batch.openings, *input_limits), ((0, 0), (0, BATCH - DUELS)))
+    opening = jnp.arange(len(objective.steps))[:, None] < jnp.pad(batch.holds, (0, BATCH - DUELS))
 
-    def step(z: Array, _: None) -> Any:
-        z = tamed(z, _STEEPEST / batch / (jnp.sqrt((jax.lax.stop_gradient(z) ** 2).sum(axis=0)) + 1e-3))
-        after, cost, survival = system.transition(z, jnp.clip(act(z), low, high), softness, JAX)
-        return jnp.clip(after, floor - 0.3, ceiling + 0.3), (z, cost, survival)
+    def step(z: Array, forced: Array) -> Any:
+        z = tamed(z, _STEEPEST / BATCH / (jnp.sqrt((jax.lax.stop_gradient(z) ** 2).sum(axis=0)) + 1e-3))
+        v = act(z)
+        applied = jnp.where(forced, openings, jnp.clip(v, *input_limits))
+        after, cost, survival = system.transition(z, applied, batch.softness, JAX)
+        return jnp.clip(after, floor - 0.3, ceiling + 0.3), (z, v, cost, survival)
 
     def back(ahead: Array, this: Any) -> Any:
         return (system.backup(this[0], this[1], ahead),) * 2
 
-    end, (states, costs, survivals) = jax.lax.scan(step, z, None, length=len(objective.steps))
-    second = states[1] if len(states) > 1 else end
-    logs = _log_value(system, objective.critic, objective.pinned, jnp.concatenate([end, second], axis=1))
-    capped = jnp.exp(jnp.minimum(logs, jnp.log(system.failure).astype(z.dtype)))
-    at_end, at_second = jnp.split(objective.tail * capped, 2)
-    value, values = jax.lax.scan(back, at_end, (costs, survivals), reverse=True)
-    one_step = system.backup(costs[0], survivals[0], at_second)
-    loss = ((1 - _ONE_STEP) * jnp.log(value + 1e-6) + _ONE_STEP * jnp.log(one_step + 1e-6)).mean()
+    def read(z: Array) -> Array:
+        return jnp.minimum(
+            _log_value(system, objective.critic, objective.pinned, z), jnp.log(system.failure).astype(z.dtype)
+        )
+
+    ends, (states, inputs, costs, survivals) = jax.lax.scan(step, z, opening)
+    value, values = jax.lax.scan(back, objective.tail * jnp.exp(read(ends)), (costs, survivals), reverse=True)
+    logs = jnp.log(value + 1e-6)
+    won_by = jax.lax.stop_gradient(jnp.clip(logs[_OPPONENTS] - logs[_RIVALS] - 0.005, 0, 3))
+    unlike = (
+        jnp.sqrt(1 + _misses(system, inputs, openings) ** 2).sum(axis=1, where=opening[:, None]).sum(axis=0)
+    )
+    loss = (logs[_FOLLOWERS].sum() + 2 * (won_by * unlike[_RIVALS]).sum()) / BATCH
     if objective.smoothing is not None:
-        loss += objective.smoothing * networks.roughness(system, actor, jax.lax.stop_gradient(end), JAX)
-    return loss, (states, values, end, survivals.prod(axis=0))
+        loss += objective.smoothing * networks.roughness(system, actor, jax.lax.stop_gradient(ends), JAX)
+    surprise = jnp.where(value < system.failure / 2, jnp.minimum(jnp.abs(logs - read(z)), 1), 0)
+    surprise = surprise.at[_OPPONENTS].set(
+        jnp.where(batch.resume[_OPPONENTS], 0, surprise[_OPPONENTS]) + won_by
+    )
+    return loss, _Runs(states, values, ends, survivals.prod(axis=0), surprise)
 
 
 @compiled
-def improve_actor(system: System, objective: Objective, actor: Learner, block: Batch) -> tuple[Learner, Array, Array]:
+def improve_actor(
+    system: System, objective: Objective, actor: Learner, block: Batch
+) -> tuple[Learner, Array, Array]:
     """Descend the backup. Also gives each step's visited states and backed-up values, for the critic."""
 
     def step(state: Any, batch: Batch) -> Any:
-        actor, ends, unfinished = state
-        z = jnp.where(batch.resume & unfinished, ends, batch.starts)
-        gradient, (states, values, ends, survival) = jax.grad(_rollout_loss, has_aux=True)(
-            actor.layers, system, objective, z, batch.softness
-        )
+        actor, ends, unfinished, grounds = state
+        grounds = jnp.clip(grounds + batch.nudges, *system.box.astype(ends.dtype))
+        rest = jnp.where(batch.resume & unfinished, ends, batch.starts)[:, 2 * DUELS :]
+        z = jnp.concatenate([grounds, grounds, rest], axis=1)
+        gradient, runs = jax.grad(_rollout_loss, has_aux=True)(actor.layers, system, objective, z, batch)
+        unfinished = (runs.survival > 0.5) & (jnp.abs(runs.ends).max(axis=0) > 0.02)
+        # Each duel moves to the most surprising start of its own group of lanes.
+        best = runs.surprise[_FOLLOWERS].reshape(-1, DUELS).argmax(axis=0)
+        grounds = z[:, DUELS * (best + 1) + jnp.arange(DUELS)]
         # Later states have shorter backups, which the critic learns too; the last third would add little.
-        some = slice(0, max(1, 2 * len(states) // 3), max(1, len(states) // T.sub))
-        unfinished = (survival > 0.5) & (jnp.abs(ends).max(axis=0) > 0.02)
-        visited = jnp.concatenate(list(states[some]), axis=1), values[some].ravel()
-        return (descend(actor, gradient, batch.rate), ends, unfinished), visited
+        some = slice(0, max(1, 2 * len(runs.states) // 3), max(1, len(runs.states) // 4))
+        states = jnp.concatenate(list(runs.states[some, :, 2 * DUELS :]), axis=1)
+        values = runs.values[some, 2 * DUELS :].ravel()
+        return (descend(actor, gradient, batch.rate), runs.ends, unfinished, grounds), (states, values)
 
-    (actor, *_), visited = jax.lax.scan(step, (actor, block.starts[0], jnp.zeros_like(block.resume[0])), block)
-    return realign(actor), *visited
+    first = (actor, block.starts[0], jnp.zeros(BATCH, bool), block.starts[0, :, _OPPONENTS])
+    (actor, *_), (states, values) = jax.lax.scan(step, first, block)
+    return actor, states, values
 
 
 def _fit(loss: Callable[..., Array], state: Learner, block: Any) -> Learner:
@@ -97,7 +140,7 @@ def _fit(loss: Callable[..., Array], state: Learner, block: Any) -> Learner:
         rate, *data = lesson
         return descend(state, jax.grad(loss)(state.layers, *data), rate), None
 
-    return realign(jax.lax.scan(step, state, block)[0])
+    return jax.lax.scan(step, state, block)[0]
 
 
 @compiled
@@ -116,9 +159,6 @@ def fit_actor(system: System, pinned: Array, actor: Learner, block: Any) -> Lear
     """To (rates, states, inputs)."""
 
     def loss(layers: Array, z: Array, inputs: Array) -> Array:
-        low, high = system.input_limits.astype(z.dtype)
-        v = networks.actor(system, layers, pinned, JAX)(z)
-        both_past = ((v > high) & (inputs >= high)) | ((v < low) & (inputs <= low))
-        return jnp.where(both_past, 0, (v - inputs) ** 2).mean()
+        return (_misses(system, networks.actor(system, layers, pinned, JAX)(z), inputs) ** 2).mean()
 
     return _fit(loss, actor, block)
