@@ -59,7 +59,5 @@ HELD_OUT = {
         x_bounds=[(-1, 1), (-1.5, 1.5), (-4, 4), (-6, 6)],
         u_bounds=[(-10, 10), (-4, 4)],
     ),
-    "boost": _posed(
-        boost, 5e-5, Q=[0.1, 1], R=20, goal=[4, 24], x_bounds=[(0, 9), (10, 32)], u_bounds=[(0.05, 0.9)]
-    ),
+    "boost": _posed(boost, 5e-5, Q=[0.1, 1], R=20, goal=[4, 24], x_bounds=[(0, 9), (10, 32)], u_bounds=[(0.05, 0.9)]),
 }

@@ -46,12 +46,8 @@ def planner(problem, horizon):
     cost = ca.dot(before, problem.Q @ before) + ca.dot(v, problem.R @ v) + ca.bilin(tail, e[:, -1])
     program = {"x": ca.vec(plan), "p": start, "f": cost, "g": ca.vec(ca.diag(1 / problem.x_scale) @ gaps)}
     quiet = {"print_level": 0, "sb": "yes", "tol": 1e-8, "max_iter": 80, "bound_relax_factor": 0}
-    solver = ca.nlpsol(
-        "plan", "ipopt", program, {"ipopt": quiet, "print_time": False, "show_eval_warnings": False}
-    )
-    low, high = (
-        np.tile((side - centre) / scale, horizon) for side in np.r_[problem.u_bounds, problem.x_bounds].T
-    )
+    solver = ca.nlpsol("plan", "ipopt", program, {"ipopt": quiet, "print_time": False, "show_eval_warnings": False})
+    low, high = (np.tile((side - centre) / scale, horizon) for side in np.r_[problem.u_bounds, problem.x_bounds].T)
 
     def optimum(x0, states, inputs):
         guess = np.clip(np.nan_to_num((np.c_[inputs, states[1:]] - centre) / scale).ravel(), low, high)
@@ -72,9 +68,7 @@ def reference(problem):
         x0, draws = np.array([float(f"{x:.4g}") for x in random.uniform(*problem.x_bounds.T)]), draws + 1
         fade = np.maximum(1 - np.arange(horizon + 1) / 20, 0)[:, None]
         guesses = [(problem.goal + fade * (x0 - problem.goal), np.tile(problem.trim, (horizon, 1)))]
-        guesses += [
-            (run.x, run.u) for law in laws if not len((run := tt.simulate(law, x0, horizon)).violations)
-        ]
+        guesses += [(run.x, run.u) for law in laws if not len((run := tt.simulate(law, x0, horizon)).violations)]
         if (cost := min(optimum(x0, *guess) for guess in guesses)) < np.inf:
             starts.append(x0.tolist())
             costs.append(float(f"{cost:.6g}"))

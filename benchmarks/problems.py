@@ -89,9 +89,7 @@ _CONCENTRATION = float(1.0 / (1.0 + 7.2e10 * np.exp(-8750.0 / 350.0)))
 
 # Each entry makes its problem when called.
 PROBLEMS = {
-    "pendulum": _sampled(
-        pendulum, 2, 1, Q=[1, 0.1], R=0.1, x_bounds=_box(np.pi, 8), u_bounds=_box(3), periodic=[0]
-    ),
+    "pendulum": _sampled(pendulum, 2, 1, Q=[1, 0.1], R=0.1, x_bounds=_box(np.pi, 8), u_bounds=_box(3), periodic=[0]),
     "reactor": _sampled(
         reactor,
         2,
@@ -102,9 +100,7 @@ PROBLEMS = {
         u_bounds=[(280, 320)],
         goal=[_CONCENTRATION, 350],
     ),
-    "cartpole": _sampled(
-        cartpole, 4, 1, Q=[10, 10, 1, 1], R=0.1, x_bounds=_box(2, 0.8, 4, 5), u_bounds=_box(10)
-    ),
+    "cartpole": _sampled(cartpole, 4, 1, Q=[10, 10, 1, 1], R=0.1, x_bounds=_box(2, 0.8, 4, 5), u_bounds=_box(10)),
     "quadrotor": _sampled(
         quadrotor,
         6,

@@ -20,9 +20,7 @@ from .core.progress import Progress, silent
 if TYPE_CHECKING:
     from .model.problem import Problem
 
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 @app.callback()
@@ -55,9 +53,7 @@ def design(
     except (TrimtabError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(1) from None
-    typer.echo(
-        f"{summary(certificate)}\nSaved        {saved} and {picture}, after {time.monotonic() - began:.0f} s"
-    )
+    typer.echo(f"{summary(certificate)}\nSaved        {saved} and {picture}, after {time.monotonic() - began:.0f} s")
 
 
 def _problem_in(file: Path) -> "Problem":
@@ -66,9 +62,7 @@ def _problem_in(file: Path) -> "Problem":
     if not file.is_file():
         raise FileError(f"There is no file {file}.")
     if file.suffix != ".py":
-        raise FileError(
-            f"{file} is not a Python file. Give one that defines `problem`, such as examples/pendulum.py."
-        )
+        raise FileError(f"{file} is not a Python file. Give one that defines `problem`, such as examples/pendulum.py.")
     sys.path.insert(0, str(file.resolve().parent))  # as `python FILE` does, for the user's own modules
     try:
         names = runpy.run_path(str(file), run_name="trimtab_problem")
@@ -118,6 +112,4 @@ def _progress() -> Iterator[Progress]:
     )
     with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bars:
         task = bars.add_task("Starting", total=1.001, note="")
-        yield lambda phase, done, note: bars.update(
-            task, description=phase, completed=min(done, 1), note=note
-        )
+        yield lambda phase, done, note: bars.update(task, description=phase, completed=min(done, 1), note=note)

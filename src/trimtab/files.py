@@ -44,9 +44,7 @@ _KINDS: dict[str, tuple[Any, tuple[str, ...]]] = {
 def save(thing: Saved, path: str | os.PathLike[str]) -> None:
     """Write a plant, problem, controller or certificate to one file, which is replaced whole or not at all."""
     if not isinstance(thing, Saved):
-        raise FileError(
-            f"save(thing, path) takes a Plant, Problem, Controller or Certificate, not {thing!r:.60}."
-        )
+        raise FileError(f"save(thing, path) takes a Plant, Problem, Controller or Certificate, not {thing!r:.60}.")
     arrays: dict[str, Any] = {}
     header = json.dumps({"format": FORMAT, "version": VERSION, "content": _encode(thing, arrays)})
     target = Path(path).expanduser().resolve()
@@ -131,7 +129,7 @@ def _maps(tape: Tape, inputs: int, outputs: int) -> bool:
     return (tape.inputs, len(tape.outputs)) == (inputs, outputs)
 
 
-def _well_formed(thing: Any) -> bool:
+def _well_formed(thing: Any) -> Any:
     """Whether the parts fit together, so that a damaged file fails here and not in use."""
     match thing:
         case Table(values):
@@ -139,7 +137,7 @@ def _well_formed(thing: Any) -> bool:
         case Node(op="linear"):
             return len(thing.args) == len(thing.weights) and np.isfinite([thing.bias, *thing.weights]).all()
         case Node(op="table"):
-            return len(thing.args) == thing.table.values.ndim
+            return thing.table and len(thing.args) == thing.table.values.ndim
         case Node():
             return thing.table is None and len(thing.args) == OPERATIONS[thing.op].__code__.co_argcount - 1
         case Tape(inputs, nodes, outputs):
@@ -148,9 +146,7 @@ def _well_formed(thing: Any) -> bool:
         case Plant(tape, states, inputs):
             sized = len(states) <= MAX_STATES and len(inputs) <= MAX_INPUTS
             return (
-                sized
-                and _maps(tape, len(states + inputs), len(states))
-                and 0 < (thing.substeps or 1) <= MAX_SUBSTEPS
+                sized and _maps(tape, len(states + inputs), len(states)) and 0 < (thing.substeps or 1) <= MAX_SUBSTEPS
             )
         case Problem():
             n, m = len(thing.plant.states), len(thing.plant.inputs)
@@ -171,14 +167,9 @@ def _well_formed(thing: Any) -> bool:
         case Tree(box, axes, proofs, bounds):
             cuts = np.cumsum(axes != LEAF)
             connected = len(axes) == 2 * cuts[-1] + 1 and (2 * cuts[:-1] > np.arange(len(axes) - 1)).all()
-            in_range = (
-                (axes >= LEAF) & (axes < len(box)) & (proofs >= UNPROVED) & (proofs < len(bounds))
-            ).all()
+            in_range = ((axes >= LEAF) & (axes < len(box)) & (proofs >= UNPROVED) & (proofs < len(bounds))).all()
             return (
-                connected
-                and in_range
-                and (proofs[axes != LEAF] == UNPROVED).all()
-                and bounds.shape[1] == len(box) + 1
+                connected and in_range and (proofs[axes != LEAF] == UNPROVED).all() and bounds.shape[1] == len(box) + 1
             )
         case Certificate(controller, ellipsoid, tree):
             box = controller.problem.box

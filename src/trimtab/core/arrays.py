@@ -12,7 +12,7 @@ from .errors import ProblemError
 
 Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
-Ints = NDArray[np.int64]
+Ints = NDArray[Any]  # of any integer type
 
 
 def floats(value: Any, name: str) -> Floats:

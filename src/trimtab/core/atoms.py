@@ -60,9 +60,7 @@ class Atoms:
         if node.op == "recip" and constants[0]:
             return {ONE: 1 / constants[0]}
         if node.op == "max":
-            return self.combine(
-                (1, args[1]), (1, self.add("relu", self.combine((1, args[0]), (-1, args[1]))))
-            )
+            return self.combine((1, args[1]), (1, self.add("relu", self.combine((1, args[0]), (-1, args[1])))))
         if node.op == "where":
             return self.add("where", *args, self.combine((1, args[1]), (-1, args[2])))
         return self.add(node.table or node.op, *args)

@@ -64,6 +64,10 @@ def _hypot(*sides: Any) -> Symbol:
     return sum(side * side for side in sides) ** 0.5
 
 
+def _log(a: Any, base: Any = None) -> Any:
+    return np.log(a) if base is None else np.log(a) / np.log(base)
+
+
 def _primitive(op: str) -> Callable[[Symbol], Symbol]:
     return lambda a: a.apply(op)
 
@@ -136,7 +140,7 @@ MATH: dict[str, Callable[..., Any]] = {
     **{name: SCALAR[name] for name in SCALAR if hasattr(math, name) and name != "remainder"},
     **{"a" + name[3:]: SCALAR[name] for name in SCALAR if name.startswith("arc")},
     "pow": operator.pow,
-    "log": lambda a, base=None: np.log(a) if base is None else np.log(a) / np.log(base),
+    "log": _log,
     "fsum": sum,
 }
 

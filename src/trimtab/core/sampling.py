@@ -1,5 +1,7 @@
 """Points spread evenly over a box."""
 
+from typing import Any
+
 import numpy as np
 
 from .arrays import Floats
@@ -14,6 +16,6 @@ def spread(box: Floats, count: int, offset: float = 0.5) -> Floats:
     return box[:, 0] + unit * (box[:, 1] - box[:, 0])
 
 
-def within(points: Floats, box: Floats) -> np.ndarray:
+def within(points: Floats, box: Floats) -> Any:
     """Which points lie in the box. NaN does not."""
     return ((points >= box[:, 0]) & (points <= box[:, 1])).all(axis=-1)

@@ -27,8 +27,8 @@ class Local(NamedTuple):
     centre: arb  # f(0)
     span: arb  # every f(y); not finite if f may be undefined
     slope: arb_mat  # one row
-    gradient: arb_mat | None = None
-    curvature: arb_mat | None = None
+    gradient: Any = None
+    curvature: Any = None
 
 
 def _sqrt(a: arb) -> tuple[arb, arb, arb]:
@@ -117,8 +117,7 @@ def _tabulated(table: Table, args: Sequence[Local]) -> Local:
     """By the mean value theorem, from the entry nearest to the centre."""
     values = table.values
     entry = [
-        int(np.clip(round(float(a.centre.mid())), 0, size - 1))
-        for a, size in zip(args, values.shape, strict=True)
+        int(np.clip(round(float(a.centre.mid())), 0, size - 1)) for a, size in zip(args, values.shape, strict=True)
     ]
 
     def slopes(ranges: list[arb]) -> list[arb]:
@@ -131,9 +130,7 @@ def _tabulated(table: Table, args: Sequence[Local]) -> Local:
         return [hull * arb(1, 2.0**-50) for hull in hulls]
 
     offsets = [a.centre - index for a, index in zip(args, entry, strict=True)]
-    centre = sum(
-        (s * d for s, d in zip(slopes([a.centre for a in args]), offsets, strict=True)), arb(values[*entry])
-    )
+    centre = sum((s * d for s, d in zip(slopes([a.centre for a in args]), offsets, strict=True)), arb(values[*entry]))
     span = arb(values.min()).union(arb(values.max()))
     return _chain(centre, span, args, slopes([a.span for a in args]), [UNDEFINED] * len(args))
 
@@ -178,9 +175,7 @@ class Neighbourhood:
         bias, read = _ball(combination.get(ONE, Fraction(0))), [i for i in combination if i != ONE]
         if not read:
             return self.affine(bias, [0] * self.size)
-        return self._tightened(
-            _linear([_ball(combination[i]) for i in read], [values[i] for i in read], bias)
-        )
+        return self._tightened(_linear([_ball(combination[i]) for i in read], [values[i] for i in read], bias))
 
     def _apply(self, op: str | Table, args: list[Local]) -> Local:
         a, b = args[0], args[-1]
@@ -191,8 +186,8 @@ class Neighbourhood:
         if op == "copy":
             return a
         if op in ("mul", "square"):
-            if a.centre == 0:
-                a, b = b, a  # so that the zero multiplies the other's slope, which may not be finite
+            if not all(entry.is_finite() for entry in b.slope.entries()):
+                a, b = b, a  # so that this slope is multiplied by the other's centre, which may be 0
             centres = [b.centre, a.centre]
             return _chain(a.centre * b.centre, a.span * b.span, [a, b], [b.centre, a.span], centres, 1)
         if op in ("abs", "relu"):
@@ -207,9 +202,7 @@ class Neighbourhood:
             test, a, b, gap = args
             if test.span > 0 or test.span <= 0:
                 return a if test.span > 0 else b
-            centre = (
-                a.centre if test.centre > 0 else b.centre if test.centre <= 0 else a.centre.union(b.centre)
-            )
+            centre = a.centre if test.centre > 0 else b.centre if test.centre <= 0 else a.centre.union(b.centre)
             return _either(centre, a, b, joined=gap.centre == 0)
         centre, at, _ = _SMOOTH[op](a.centre)
         span, over, second = _SMOOTH[op](a.span)

@@ -5,8 +5,7 @@ Each weight is the exact one, rounded once. A network's layer comes out as one s
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,58 +61,74 @@ def stages(tape: Tape) -> tuple[Stage, ...]:
     return (*result, _stage("copy", [(output,) for output in atoms.outputs], places))
 
 
-_UFUNCS = {"sin": np.sin, "cos": np.cos, "tanh": np.tanh, "exp": np.exp, "copy": np.positive}
-_STAGED = OPERATIONS | {
+_UFUNCS: dict[Any, np.ufunc] = {"sin": np.sin, "cos": np.cos, "tanh": np.tanh, "exp": np.exp}
+_OTHERS: dict[Any, Any] = OPERATIONS | {
+    "copy": lambda xp, a: a,
     "relu": lambda xp, a: xp.maximum(a, 0.0),
     "where": lambda xp, test, a, b, _: OPERATIONS["where"](xp, test, a, b),
 }
 
 
-@dataclass(frozen=True)
+def _in_place(op: str | Table) -> Callable[[Floats, Floats], Any]:
+    def apply(args: Floats, out: Floats) -> None:
+        out[...] = _OTHERS.get(op, op)(np, *args.reshape(-1, *out.shape))
+
+    return _UFUNCS.get(op, apply)
+
+
+class _Workspace:
+    """Buffers for points of one shape, with every view made ahead, since a call takes only microseconds."""
+
+    def __init__(self, inputs: int, matrices: list[tuple[Stage, Floats]], shape: tuple[int, ...]) -> None:
+        values = np.ones((1 + inputs + sum(stage.bias.shape[1] for stage, _ in matrices), *shape))
+        self.inputs, self.steps, end = values[1 : 1 + inputs], [], 1 + inputs
+        for stage, matrix in matrices:
+            read, written = values[: matrix.shape[1]], values[end : end + stage.bias.shape[1]]
+            self.steps.append((matrix.dot, read, np.empty((len(matrix), *shape)), _in_place(stage.op), written))
+            end += len(written)
+        self.last, self.read = self.steps.pop()[:2]
+
+    @np.errstate(all="ignore")
+    def run(self, points: Any) -> Floats:
+        self.inputs[:] = points
+        for product, read, args, operation, written in self.steps:
+            operation(product(read, args), written)
+        return self.last(self.read)
+
+
 class Staged:
-    """A tape evaluated in NumPy a stage at a time, which is what makes a network quick to call."""
+    """A tape evaluated in NumPy a stage at a time, which is what makes a network quick to call.
 
-    tape: Tape
+    A matrix product spreads NaN even from a branch that is not taken, so the tape itself has the last word
+    on results that are not finite.
+    """
 
-    @cached_property
-    def _plan(self) -> tuple[list[tuple[Any, Floats, slice, slice]], int]:
-        """Each stage's operation, matrix, and the rows it reads and writes. Row 0 holds 1."""
-        plan, end = [], 1 + self.tape.inputs
-        for stage in stages(self.tape):
-            arguments, width = stage.bias.shape
-            read = 2 + max(stage.sources)
-            matrix = np.zeros((arguments * width, read))
+    def __init__(self, tape: Tape) -> None:
+        self.tape, self._matrices = tape, []
+        for stage in stages(tape):
+            matrix = np.zeros((stage.bias.size, 2 + max(stage.sources)))  # the first value is 1
             matrix[:, 0] = stage.bias.ravel()
             matrix[:, np.add(stage.sources, 1)] = stage.weights.reshape(len(matrix), -1)
-            plan.append((stage.op, matrix, slice(read), slice(end, end + width)))
-            end += width
-        return plan, end
+            self._matrices.append((stage, matrix))
+        self._idle: list[_Workspace] = []  # a call takes one out, so threads never share
 
-    def _columns(self, points: Floats) -> Floats:
-        plan, size = self._plan
-        values = np.empty((size, *points.shape[1:]))
-        values[0], values[1 : 1 + len(points)] = 1.0, points
-        for op, matrix, read, written in plan:
-            args = matrix.dot(values[read])
-            if op in _UFUNCS:
-                _UFUNCS[op](args, values[written])
-            else:
-                values[written] = _STAGED.get(op, op)(np, *args.reshape(-1, *values[written].shape))
-        return values[written]
+    def one(self, point: Sequence[float] | Floats) -> list[float]:
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = _Workspace(self.tape.inputs, self._matrices, ())
+        result = workspace.run(point).tolist()
+        self._idle.append(workspace)
+        return result if math.isfinite(sum(result)) else self.tape(np.array([point]))[0].tolist()
 
-    @np.errstate(all="ignore")
-    def one(self, point: Floats) -> Floats:
-        """Shape (inputs,) to (outputs,)."""
-        result = self._columns(point)
-        return result if math.isfinite(sum(result.tolist())) else self.tape(point[None])[0]
-
-    @np.errstate(all="ignore")
     def __call__(self, points: Floats) -> Floats:
         """Shape (N, inputs) to (N, outputs)."""
-        result = np.empty((len(points), len(self.tape.outputs)))
-        for chunk in chunks(len(points), 4 * self._plan[1]):
-            result[chunk] = self._columns(points[chunk].T).T
-        # A matrix product spreads NaN even from a branch that is not taken.
+        result, workspace = np.empty((len(points), len(self.tape.outputs))), None
+        for chunk in chunks(len(points), 4 * sum(len(matrix) for _, matrix in self._matrices)):
+            columns = points[chunk].T
+            if workspace is None or workspace.inputs.shape != columns.shape:
+                workspace = _Workspace(self.tape.inputs, self._matrices, columns.shape[1:])
+            result[chunk] = workspace.run(columns).T
         if (doubtful := ~np.isfinite(result).all(axis=1)).any():
             result[doubtful] = self.tape(points[doubtful])
         return result

@@ -4,7 +4,6 @@
 duration. The libraries themselves are never touched, and other threads get the real behaviour.
 """
 
-import math
 import sys
 import threading
 from collections.abc import Callable
@@ -37,7 +36,7 @@ class _StandIn:
         real, name = self._real, self._real.__name__
         if not self._recording():
             return real(*args, **options)
-        if getattr(math, name, None) is not real:
+        if real.__class__ is np.ufunc or getattr(real, "__module__", None) != "math":
             return symbolic_numpy.call(real, *args, **options)
         return (functions.MATH.get(name, real) if is_symbolic(args) else real)(*args, **options)
 

@@ -42,7 +42,7 @@ def _ufunc(_: Any, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, 
             return result.item() if isinstance(result, np.generic) else result
         if name not in functions.SCALAR:
             raise ModelError(f"{name} cannot be recorded. Write it with the functions in docs/models.md.")
-        return functions.SCALAR[name](*args)
+        return functions.SCALAR[name](*(a.item() if isinstance(a, np.generic) else a for a in args))
 
     arrays = [objects(value) for value in inputs]
     options.pop("dtype", None)
@@ -74,6 +74,10 @@ class Scalar(Symbol):
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(fillable(objects(self)), name)
+
+    def __rmul__(self, other: Any) -> Any:
+        # np.matrix leaves this product to us.
+        return np.multiply(other, self) if isinstance(other, np.ndarray) else self.__mul__(other)
 
     def __round__(self, digits: int = 0) -> Symbol:
         return around(self, digits)

@@ -68,9 +68,7 @@ class Recorder:
 
     def inline(self, tape: Tape, inputs: Sequence[Symbol]) -> list[Symbol]:
         """Another tape's outputs on these inputs."""
-        return tape.run(
-            inputs, lambda node, args: self.record(node._replace(args=tuple(a.index for a in args)))
-        )
+        return tape.run(inputs, lambda node, args: self.record(node._replace(args=tuple(a.index for a in args))))
 
     def decide(self, test: Symbol) -> bool:
         if len(self.decisions) > MAX_DECISIONS:

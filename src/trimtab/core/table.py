@@ -25,9 +25,7 @@ def corners(shape: tuple[int, ...], positions: Any, xp: Any) -> list[tuple[Any, 
     sides, stride = [], 1
     for size, position in zip(reversed(shape), reversed(list(positions)), strict=True):
         inside = xp.clip(position, 0, size - 1)
-        cell = xp.minimum(
-            xp.floor(xp.where(inside >= 0, inside, 0)), size - 2
-        )  # NaN reads cell 0, and gives NaN
+        cell = xp.minimum(xp.floor(xp.where(inside >= 0, inside, 0)), size - 2)  # NaN reads cell 0, and gives NaN
         index = cell.astype(int) * stride
         sides.append(((index, 1 - (inside - cell)), (index + stride, inside - cell)))
         stride *= size

@@ -96,9 +96,7 @@ def _explain(name: str, error: Exception, frames: list[tuple[FrameType, int]]) -
     return f'Cannot record {name}, at "{file}", line {line}:\n    {source}\n{advice}'
 
 
-def compare(
-    tape: Tape, function: Callable[..., Any], sizes: Sequence[int], points: Floats, name: str
-) -> None:
+def compare(tape: Tape, function: Callable[..., Any], sizes: Sequence[int], points: Floats, name: str) -> None:
     """Raise unless the tape gives the function's own values at these points."""
     recorded = tape(points)
     actual = np.full_like(recorded, np.nan)

@@ -15,10 +15,10 @@ _CPU_OPTIONS = {
     "xla_disable_hlo_passes": "cse_barrier_expander,tree_reduction_rewriter",
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # keeps each call on one core
-    "xla_cpu_prefer_vector_width": 512,
     # The proofs assume IEEE arithmetic, whatever XLA_FLAGS says.
     "xla_cpu_enable_fast_math": False,
     "xla_cpu_enable_fast_min_max": False,
+    "xla_cpu_prefer_vector_width": 256,  # at 512, jaxlib 0.10 gets float64 arctan wrong in seven lanes of eight
 }
 
 

@@ -60,15 +60,11 @@ def bounds(value: Any, names: Sequence[str], name: str) -> Floats:
     if box.shape == (2,) and len(names) == 1:
         box = box[None]
     if box.shape != (len(names), 2):
-        raise ProblemError(
-            f"{name} has shape {box.shape}; expected one (low, high) for each of {list(names)}."
-        )
+        raise ProblemError(f"{name} has shape {box.shape}; expected one (low, high) for each of {list(names)}.")
     box = np.where(np.equal(np.array(value, dtype=object), np.array(None)), [-np.inf, np.inf], box)
     for variable, (low, high) in zip(names, box, strict=True):
         if not low < high:
-            raise ProblemError(
-                f"{name} gives {variable} the range ({low:g}, {high:g}); low must be below high."
-            )
+            raise ProblemError(f"{name} gives {variable} the range ({low:g}, {high:g}); low must be below high.")
     return box
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -67,26 +68,41 @@ class Controller:
 
     def __call__(self, x: ArrayLike) -> Floats:
         """The input: shape (m,) for one state, (N, m) for a batch."""
-        e, one = self._errors(x)
-        return self.act(e[0] if one else e)
+        e = self._errors(x)
+        return self.act_once(e) if isinstance(e, list) else self.act(e)
 
     def act(self, e: Floats) -> Floats:
-        """The input for wrapped errors that are already checked."""
-        law, low, high = self._law, *self.problem.u_bounds.T
-        u = self.problem.trim + ((law.one(e) if e.ndim == 1 else law(e)) - self._offset)
-        return np.minimum(np.maximum(u, low), high)
+        """The inputs for rows of wrapped errors that are already checked."""
+        offsets, trim, low, high = np.transpose(self._finish)
+        return np.clip(self._law(e) - offsets + trim, low, high)
+
+    def act_once(self, e: list[float]) -> Floats:
+        """`act` for one error, in Python's own floats, which are several times quicker than tiny arrays."""
+        terms = zip(self._law.one(e), self._finish, strict=True)
+        return np.array(
+            [
+                low if (u := v - offset + trim) < low else high if u > high else u
+                for v, (offset, trim, low, high) in terms
+            ]
+        )
 
     def value(self, x: ArrayLike) -> Any:
         """An estimate of the cost from x: a float, or shape (N,). `Certificate.cost_bound` is the proven one."""
-        e, one = self._errors(x)
-        return float(self._critic.one(e[0])[0]) if one else self._critic(e)[:, 0]
+        e = self._errors(x)
+        return self._critic.one(e)[0] if isinstance(e, list) else self._critic(e)[:, 0]
 
-    def _errors(self, x: ArrayLike) -> tuple[Floats, bool]:
-        states, one = rows(x, len(self.problem.goal), "x")
+    def _errors(self, x: ArrayLike) -> list[float] | Floats:
+        """A list for one state, rows for a batch."""
+        problem = self.problem
+        if type(x) is np.ndarray and x.shape == problem.goal.shape and x.dtype == float:
+            state = x.tolist()
+            if math.isfinite(sum(state)):
+                return problem.error_terms(state)
+        states, one = rows(x, len(problem.goal), "x")
         if not np.isfinite(states).all():
             bad = states[np.isfinite(states).all(axis=1).argmin()]
-            raise ProblemError(f"x must be finite, but has {named(self.problem.plant.states, bad)}.")
-        return self.problem.error(states), one
+            raise ProblemError(f"x must be finite, but has {named(problem.plant.states, bad)}.")
+        return problem.error_terms(states[0].tolist()) if one else problem.error(states)
 
     @property
     def K(self) -> Floats:
@@ -107,8 +123,9 @@ class Controller:
         return Staged(self.critic)
 
     @cached_property
-    def _offset(self) -> Floats:
-        return self._law.one(0 * self.problem.goal)
+    def _finish(self) -> list[list[float]]:
+        """For each input: law(0), the trim, and its limits."""
+        return np.c_[self._law.one(0 * self.problem.goal), self.problem.trim, self.problem.u_bounds].tolist()
 
     def __repr__(self) -> str:
         return f"<Controller: K = {np.array2string(self.K, precision=5, separator=', ')}>"

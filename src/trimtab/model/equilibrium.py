@@ -10,9 +10,7 @@ from ..core.sampling import spread
 from ..core.slopes import Neighbourhood, middle, stacked
 from .plant import Plant
 
-ROUNDING_LEVEL = (
-    2.0**-40
-)  # of a state's size: how far one step may move the goal, and it still be an equilibrium
+ROUNDING_LEVEL = 2.0**-40  # of a state's size: how far one step may move the goal, and it still be an equilibrium
 _NEAR = 2.0**-40
 
 
@@ -23,9 +21,7 @@ def jacobian(plant: Plant, goal: Floats, trim: Floats, scale: Floats) -> Floats:
     slope = middle(stacked([value.slope for value in values])) / scale
     for name, value, row in zip(plant.states, values, slope, strict=True):
         if not np.isfinite(row).all():
-            fault = (
-                "discontinuous or infinitely steep" if value.span.is_finite() else "undefined at or next to"
-            )
+            fault = "discontinuous or infinitely steep" if value.span.is_finite() else "undefined at or next to"
             raise ProblemError(
                 f"The equation for {name} is {fault}{' at' * value.span.is_finite()} the goal "
                 f"({named(plant.states + plant.inputs, [*goal, *trim])}), so no gain is defined there. "

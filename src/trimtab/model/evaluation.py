@@ -49,12 +49,8 @@ def recorded_law(problem: Problem, policy: Controller | Callable[..., Any]) -> C
     n, m = len(problem.goal), len(problem.trim)
     if isinstance(policy, Controller):
         own = policy.problem
-        if not all(
-            np.array_equal(getattr(own, name), getattr(problem, name)) for name in ("goal", "trim", "period")
-        ):
-            raise ProblemError(
-                "The starting controller was made for another goal, trim or set of periodic states."
-            )
+        if not all(np.array_equal(getattr(own, name), getattr(problem, name)) for name in ("goal", "trim", "period")):
+            raise ProblemError("The starting controller was made for another goal, trim or set of periodic states.")
         return Controller(problem, policy.law, policy.critic)
     tape = tracing.trace(policy, (n,), m, "the law")
     tracing.compare(tape, policy, (n,), problem.goal + spread(problem.box, 32), "the law")
@@ -78,7 +74,7 @@ def costs(controller: Controller, e: Floats, tolerance: float = np.inf, within_l
     problem, loop = controller.problem, admissible(controller)
 
     def is_home(errors: Floats) -> Bools:
-        home = (np.abs(errors) <= _NEAR * problem.x_scale).all(axis=1)
+        home: Any = (np.abs(errors) <= _NEAR * problem.x_scale).all(axis=1)
         if tolerance < np.inf and home.any():
             home[home] = problem.cost(np.c_[errors[home], controller.act(errors[home])])[:, 0] <= tolerance
         return home
@@ -91,7 +87,7 @@ def costs(controller: Controller, e: Floats, tolerance: float = np.inf, within_l
 
 
 class Comparison(NamedTuple):
-    count: int
+    states: int
     home: int
     start_home: int
     cost_ratio: float  # of the mean costs, where both come home
@@ -101,7 +97,7 @@ class Comparison(NamedTuple):
 def compare(learned: Controller, start: Controller, random: np.random.Generator) -> Comparison:
     """On fresh states. A quarter are drawn towards the goal, in case few in the box can be saved."""
     box = learned.problem.box
-    e = random.uniform(*box.T, (_FRESH, len(box)))
+    e = random.uniform(box[:, 0], box[:, 1], (_FRESH, len(box)))
     e[::4] *= random.random((len(e[::4]), 1))
     new, old = costs(learned, e), costs(start, e)
     both = new.home & old.home

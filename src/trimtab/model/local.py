@@ -38,7 +38,5 @@ def local_loop(problem: Problem, gain: Floats, padding: float) -> LocalLoop | No
     own = np.diag(cost)
     floor = np.where(own > 1e-14 * own.max(), 1e-3 * own, 1e-3 * own.max() or 1.0)
     margin = solve_discrete_lyapunov(closed.T, cost + np.diag(floor))
-    cost = (
-        cost + padding * margin / np.linalg.eigvals(np.linalg.solve(cost + np.diag(floor), margin)).real.max()
-    )
+    cost = cost + padding * margin / np.linalg.eigvals(np.linalg.solve(cost + np.diag(floor), margin)).real.max()
     return LocalLoop(float(radius), np.linalg.cholesky((cost + cost.T) / 2).T / scale)

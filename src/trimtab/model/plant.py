@@ -48,9 +48,7 @@ class Plant:
         return cls._record(f, states, inputs, positive(dt, "dt"), True, substeps and int(substeps))
 
     @classmethod
-    def discrete(
-        cls, f: Callable[..., Any], *, states: Names, inputs: Names, dt: float | None = None
-    ) -> Plant:
+    def discrete(cls, f: Callable[..., Any], *, states: Names, inputs: Names, dt: float | None = None) -> Plant:
         """The plant whose next state is f(x, u). `dt` only labels time."""
         return cls._record(f, states, inputs, None if dt is None else positive(dt, "dt"), False, 1)
 

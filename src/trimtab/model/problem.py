@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -49,14 +49,10 @@ class Problem:
         domain: ArrayLike | None = None,
     ) -> None:
         if not isinstance(plant, Plant):
-            raise ProblemError(
-                "plant must be a Plant: wrap the function with Plant.continuous or Plant.discrete."
-            )
+            raise ProblemError("plant must be a Plant: wrap the function with Plant.continuous or Plant.discrete.")
         n, m = len(plant.states), len(plant.inputs)
         self.plant = plant
-        self.Q: Floats | Tape = (
-            trace(Q, (n,), 1, "Q") if callable(Q) else arguments.weight(Q, n, "Q", definite=False)
-        )
+        self.Q: Floats | Tape = trace(Q, (n,), 1, "Q") if callable(Q) else arguments.weight(Q, n, "Q", definite=False)
         self.R = arguments.weight(R, m, "R", definite=True)
         self.N = arguments.cross_weight(N, n, m)
         self.x_bounds = arguments.bounds(x_bounds, plant.states, "x_bounds")
@@ -120,13 +116,9 @@ class Problem:
                 raise ProblemError(f"The domain of {name}, ({low:g}, {high:g}), goes outside its x_bounds.")
             if i in self.periodic:
                 if (low, high) != (floor, ceiling):
-                    raise ProblemError(
-                        f"{name} is periodic, so its x_bounds and domain must both be one period."
-                    )
+                    raise ProblemError(f"{name} is periodic, so its x_bounds and domain must both be one period.")
                 if not low <= self.goal[i] <= high:
-                    raise ProblemError(
-                        f"The goal has {name} = {self.goal[i]:g}, outside ({low:g}, {high:g})."
-                    )
+                    raise ProblemError(f"The goal has {name} = {self.goal[i]:g}, outside ({low:g}, {high:g}).")
             elif not low < self.goal[i] < high:
                 raise ProblemError(
                     f"The goal has {name} = {self.goal[i]:g}, which is not strictly inside its limits "
@@ -148,9 +140,7 @@ class Problem:
             size = np.median(np.nan_to_num(np.abs(costs))) + 1e-300
             if (wrong := ~(costs >= -1e-9 * size)).any():
                 at = int(wrong.argmax())
-                raise ProblemError(
-                    f"Q must not be negative, but is {costs[at]:.4g} at {states[at].tolist()}."
-                )
+                raise ProblemError(f"Q must not be negative, but is {costs[at]:.4g} at {states[at].tolist()}.")
             if not self.cost_residual <= 1e-11 * size or not np.isfinite(self.quadratic_cost).all():
                 raise ProblemError(
                     "Q must be 0 at the goal, and grow no faster than a quadratic near it. It is a function "
@@ -186,7 +176,7 @@ class Problem:
 
     @cached_property
     def error_doubt(self) -> Floats:
-        """A bound on the rounding in `error`, apart from that which is relative to its result."""
+        """A bound on the rounding in `error` for states within a period of 0, besides that relative to the result."""
         return 2.0**-48 * np.where(self.period > 0, self.period + np.abs(self.goal), 0)
 
     @cached_property
@@ -282,20 +272,21 @@ class Problem:
     def _absolute(self, inputs: list[Symbol]) -> list[Symbol]:
         return [e + goal for e, goal in zip(inputs, self.goal, strict=False)]
 
-    @np.errstate(invalid="ignore")
-    def error(self, x: Floats) -> Floats:
-        """x - goal, with periodic states wrapped into [-period / 2, period / 2)."""
-        e = x - self.goal
-        for i in self.periodic:
-            # fmod is exact, so this is accurate however many turns away x is.
-            e[..., i] = np.fmod(x[..., i], self.period[i]) - self.goal[i]
-        return self.wrap(e)
+    @cached_property
+    def _wrapping(self) -> list[tuple[float, float]]:
+        return list(zip(self.goal.tolist(), self.period.tolist(), strict=True))
 
-    def wrap(self, e: Any, xp: Any = np) -> Any:
-        if not self.periodic:
-            return e
-        turns = xp.floor(e / np.where(self.period > 0, self.period, 1.0) + 0.5)
-        return xp.where(self.period > 0, e - self.period * turns, e)
+    def error_terms(self, x: Iterable[Any]) -> list[Any]:
+        """x - goal state by state, for floats or columns. A periodic one is wrapped to within half a period."""
+        return [
+            s - goal - period * (((s - goal) / period + 0.5) // 1) if period else s - goal
+            for s, (goal, period) in zip(x, self._wrapping, strict=True)
+        ]
+
+    @np.errstate(all="ignore")
+    def error(self, x: Floats) -> Floats:
+        """`error_terms`, for one state or for rows."""
+        return np.array(self.error_terms(x.T)).T
 
     def __repr__(self) -> str:
         plant = self.plant

@@ -73,7 +73,7 @@ def simulate(
         for k in range(steps):
             if not np.isfinite(x[k]).all():
                 break
-            u[k] = controller.act(problem.error(x[k] + errors[k]))
+            u[k] = controller.act_once(problem.error_terms((x[k] + errors[k]).tolist()))
             state = np.where(problem.period > 0, problem.goal + problem.error(x[k]), x[k])
             x[k + 1] = plant.advance(state[None], u[k, None])[0] + pushes[k]
         cost = np.nan_to_num(problem.cost(np.c_[problem.error(x[:-1]), u]).sum(), nan=np.inf, posinf=np.inf)
@@ -82,7 +82,7 @@ def simulate(
             wrapped = np.minimum(low + (x[:, i] - low) % problem.period[i], high)
             x[:, i] = np.where((low <= x[:, i]) & (x[:, i] <= high), x[:, i], wrapped)
     violations = np.flatnonzero(~(within(x, problem.x_bounds) & np.isfinite(x).all(axis=1)))
-    return Trajectory(problem, np.arange(steps + 1) * (plant.dt or 1.0), x, u, float(cost), violations)
+    return Trajectory(problem, np.arange(steps + 1.0, dtype=float) * (plant.dt or 1.0), x, u, float(cost), violations)
 
 
 def check_controller(controller: Any) -> None:

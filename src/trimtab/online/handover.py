@@ -45,9 +45,7 @@ def prove_handover(controller: Controller, expected: Floats) -> Handover:
     problem, ellipsoid, settling = controller.problem, prove_near_goal(controller), settling_steps(controller)
     runs = run_home(controller, expected, lambda e: ellipsoid.cost_bound(e, 0 * e) < np.inf, 2 * settling)
     expected = expected[runs.home & within(expected, problem.limits)]
-    boxes = np.concatenate(
-        [expected[..., None] + np.outer(size * problem.x_scale, [-1, 1]) for size in _SIZES]
-    )
+    boxes = np.concatenate([expected[..., None] + np.outer(size * problem.x_scale, [-1, 1]) for size in _SIZES])
     if not len(boxes):
         return Handover(controller, ellipsoid, boxes, np.zeros((0, len(problem.goal) + 1)))
     with ThreadPoolExecutor(1) as thread:  # the other cores are left to the control loop

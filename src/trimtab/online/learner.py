@@ -44,9 +44,7 @@ class OnlineLearner:
         seed: int = 0,
     ) -> None:
         if isinstance(start, Certificate) and start.controller.problem is not problem:
-            raise ProblemError(
-                "That certificate is for another problem. Pass certificate.controller.problem."
-            )
+            raise ProblemError("That certificate is for another problem. Pass certificate.controller.problem.")
         self.problem = problem
         self._setup = set_up(
             problem, "stabilizing", start.controller if isinstance(start, Certificate) else start, seed
@@ -89,12 +87,12 @@ class OnlineLearner:
             and offer.cost_bound(e) <= left
         ):
             self.controller, self.switches = offer.controller, self.switches + 1
-        u = self.controller.act(e)
+        u = self.controller.act_once(e.tolist())
         self.cost += self._price(e, u)
         return u
 
     def _price(self, e: Floats, u: Floats) -> float:
-        return float(self._stage_cost.one(np.concatenate([e, u]))[0])
+        return self._stage_cost.one(np.concatenate([e, u]))[0]
 
     def improve(self) -> bool:
         """Do one iteration, and offer its law to the control loop. Returns whether there is more to learn."""
@@ -112,7 +110,5 @@ class OnlineLearner:
         errors, count = [] if e is None else [e[None]], min(_MOST_EXPECTED, 2 * settling_steps(law))
         with np.errstate(all="ignore"):
             while errors and len(errors) < count:
-                errors.append(
-                    problem.error(problem.plant.advance(problem.goal + errors[-1], law.act(errors[-1])))
-                )
+                errors.append(problem.error(problem.plant.advance(problem.goal + errors[-1], law.act(errors[-1]))))
         return np.reshape(errors, (-1, len(problem.goal)))

@@ -53,7 +53,7 @@ def _broken(problem: "Problem", points: Floats, states: Floats) -> Floats:
 def plot_region(certificate: Certificate) -> Figure:
     problem = certificate.controller.problem
     n = len(problem.goal)
-    pairs = list(pairwise(range(n)))[:_MOST_SLICES] or [(0,)]
+    pairs: list[Any] = list(pairwise(range(n)))[:_MOST_SLICES] or [(0,)]
     columns = min(len(pairs), 3)
     rows = -(-len(pairs) // columns)
     figure = Figure(figsize=(2.5 + 4.5 * columns, 0.8 + 4.2 * rows), layout="constrained")

@@ -5,6 +5,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 
 from ..core.arrays import positive
+from ..core.errors import ProofError
 from ..core.progress import Progress, silent
 from ..core.sampling import spread
 from ..core.xla import cores
@@ -13,7 +14,7 @@ from ..model.evaluation import integration_error, settling_steps
 from ..model.simulation import check_controller
 from .certificate import Certificate, Effort
 from .goal import prove_near_goal
-from .paving import Paving, fly_pilots
+from .paving import Paving, Pilots, fly_pilots
 from .search import Runner
 from .sublevel import raise_level
 from .tube import Loop
@@ -43,7 +44,7 @@ def certify(
     settling = settling_steps(controller)
     own_threads = ThreadPoolExecutor(cores())
     run = Runner(Loop.of(controller, core), executor or own_threads, deadline)
-    paving, longest, simulated = Paving(problem), 0, None
+    paving, pilots, longest, simulated = Paving(problem), None, 0, None
 
     def spent(since: float = started) -> float:
         return (
@@ -78,19 +79,27 @@ def certify(
         stopped = "interrupted"
     finally:
         own_threads.shutdown(wait=False, cancel_futures=True)
-    certificate = Certificate(
-        controller, ellipsoid, paving.tree(), Effort(stopped, run.work, longest, simulated, None)
-    )
+    certificate = Certificate(controller, ellipsoid, paving.tree(), Effort(stopped, run.work, longest, simulated, None))
+    if pilots is not None:
+        _cross_check(certificate, pilots)
     errors = spread(problem.box, 2048)
     errors[::8] /= 10
     error = integration_error(controller, errors[certificate.contains(problem.goal + errors)])
     return replace(certificate, effort=certificate.effort._replace(integration_error=error))
 
 
+def _cross_check(certificate: Certificate, pilots: Pilots) -> None:
+    """No proof can fail this. It is a guard against a compiler or a processor that computes wrongly."""
+    x = certificate.controller.problem.goal + pilots.errors
+    if (refuted := certificate.cost_bound(x) * (1 + 1e-6) < pilots.least_cost).any():
+        raise ProofError(
+            f"A simulation from {x[refuted.argmax()].tolist()} contradicts the proof, so no certificate is given. "
+            "This is a fault in trimtab or in this JAX backend: please report it."
+        )
+
+
 def _default_work(loop: Loop) -> float:
     """In cell-steps, fewer where each is dear, so that the default ends within minutes on two cores."""
-    rows = [
-        sum(bias.size for _, bias, _ in program.weights) for program in (loop.law, loop.motion, loop.prices)
-    ]
+    rows = [sum(bias.size for _, bias, _ in program.weights) for program in (loop.law, loop.motion, loop.prices)]
     n, m = len(loop.scale), loop.offset.shape[1]
     return min(2e7, 1e11 / ((rows[0] + loop.substeps * rows[1] + rows[2]) * n * (n + m)))

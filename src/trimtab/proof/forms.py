@@ -145,9 +145,7 @@ def enclose(program: Program, inputs: Forms, reach: Reach) -> Forms:
         read = stored(joined(*(blocks[block].rows(rows) for block, rows, _ in pieces)))
         read_size, args, sizes = stored(read.size), [], []
         for w, b, magnitude in zip(weights, bias[:, :, None], magnitudes, strict=True):
-            args.append(
-                stored(Forms(times(w, read.centre) + b, times(w, read.slope), times(magnitude, read.error)))
-            )
+            args.append(stored(Forms(times(w, read.centre) + b, times(w, read.slope), times(magnitude, read.error))))
             sizes.append(stored(times(magnitude, read_size) + jnp.abs(b)))
         rule = RULES[op] if table is None else table.rule
         line = rule([a.centre for a in args], [radius(a, s, reach) for a, s in zip(args, sizes, strict=True)])
@@ -158,12 +156,8 @@ def enclose(program: Program, inputs: Forms, reach: Reach) -> Forms:
         blocks.append(forms)
         trail.append((pieces, weights, slopes, own))
     added_up = blocks[-1].error
-    traced = (
-        _traced_error(trail, blocks[0].error, [len(block.centre) for block in blocks]) + _TRACING * added_up
-    )
-    return stored(
-        blocks[-1]._replace(error=jnp.where((traced < added_up) & (added_up < LARGEST), traced, added_up))
-    )
+    traced = _traced_error(trail, blocks[0].error, [len(block.centre) for block in blocks]) + _TRACING * added_up
+    return stored(blocks[-1]._replace(error=jnp.where((traced < added_up) & (added_up < LARGEST), traced, added_up)))
 
 
 def _traced_error(trail: list[Any], input_error: Array, widths: list[int]) -> Array:
@@ -181,7 +175,5 @@ def _traced_error(trail: list[Any], input_error: Array, widths: list[int]) -> Ar
         error += total(jnp.abs(effect) * own[:, None], 0)
         back = stored(sum(times(w.T, effect * s[:, None]) for w, s in zip(weights, slopes, strict=True)))
         for block, rows, columns in pieces:
-            effects[block] += jnp.pad(
-                back[columns], ((rows.start, widths[block] - rows.stop), (0, 0), (0, 0))
-            )
+            effects[block] += jnp.pad(back[columns], ((rows.start, widths[block] - rows.stop), (0, 0), (0, 0)))
     return error + total(jnp.abs(effects[0]) * input_error[:, None], 0)

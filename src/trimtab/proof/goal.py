@@ -32,9 +32,7 @@ def prove_near_goal(controller: Controller) -> Ellipsoid:
         for _ in range(14):
             if _decreases(controller, Ellipsoid(loop.factor, level, share)):
                 larger = (Ellipsoid(loop.factor, level * times, share) for times in (8, 4, 2) if _)
-                return next(
-                    (e for e in larger if _decreases(controller, e)), Ellipsoid(loop.factor, level, share)
-                )
+                return next((e for e in larger if _decreases(controller, e)), Ellipsoid(loop.factor, level, share))
             level /= 16
     raise ProofError(
         "No neighbourhood of the goal could be proved, though the linearised loop is stable. The plant or "
@@ -58,13 +56,8 @@ def _decreases(controller: Controller, ellipsoid: Ellipsoid) -> bool:
     radius = above(arb(ellipsoid.level).sqrt())
     near = Neighbourhood(n, radius)
     e = [near.affine(0, row) for row in inverse(ellipsoid.factor).tolist()]
-    u = [
-        near.moved(v, float(trim))
-        for v, trim in zip(near.enclose(controller.law, e), problem.trim, strict=True)
-    ]
-    if not all(
-        v.span > low and v.span < high for v, (low, high) in zip(u, problem.u_bounds.tolist(), strict=True)
-    ):
+    u = [near.moved(v, float(trim)) for v, trim in zip(near.enclose(controller.law, e), problem.trim, strict=True)]
+    if not all(v.span > low and v.span < high for v, (low, high) in zip(u, problem.u_bounds.tolist(), strict=True)):
         return False
 
     # The certified model subtracts its residual, so it maps the goal to itself and has these slopes.

@@ -89,9 +89,7 @@ def _fresh(loop: Loop, cells: Cells, index: Array) -> _Lanes:
     return _Lanes(index, now, none, zero, zeros, zero, zeros, none == 0, none, nothing)
 
 
-def _pass(
-    loop: Loop, chart: Chart, cells: Cells, most_steps: Array, lanes: _Lanes
-) -> tuple[_Lanes, Array, Results]:
+def _pass(loop: Loop, chart: Chart, cells: Cells, most_steps: Array, lanes: _Lanes) -> tuple[_Lanes, Array, Results]:
     """Every lane a step on (or to the seam's other side), which of them finish, and how."""
     now, n, asked = lanes.now, len(loop.scale), _asked(cells, lanes.cell)
     forms = tube.step(loop, now, tube.shift_to(loop, now, lanes.side))

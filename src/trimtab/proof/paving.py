@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.arrays import Bools, Floats, Ints
-from ..core.sampling import spread
+from ..core.sampling import spread, within
 from ..model.controller import Controller
 from ..model.problem import Problem
 from ..model.rollout import run_home
@@ -32,6 +32,7 @@ class Pilots(NamedTuple):
     home: Bools
     wanted: Bools  # natural starts, whose cells are refined first
     steps: Ints
+    least_cost: Floats  # of the run as far as it was followed; inf if it broke a limit
     share: float  # of the box that comes home
 
 
@@ -42,11 +43,10 @@ def fly_pilots(controller: Controller, target: Ellipsoid, patience: int, run: Ru
     close = even[:512] * 2 ** -np.linspace(1, 16, 512)[:, None]
     wanted = np.r_[problem.opposites, -problem.opposites]
     errors = np.r_[even, close, wanted]
-    runs = run_home(
-        controller, errors, lambda e: target.cost_bound(e, 0 * e) < np.inf, patience, run.check_time
-    )
+    runs = run_home(controller, errors, lambda e: target.cost_bound(e, 0 * e) < np.inf, patience, run.check_time)
+    least_cost = np.where(within(runs.last, problem.limits), runs.cost, np.inf)
     is_wanted = (np.arange(len(errors)) >= len(errors) - len(wanted)) & runs.home
-    return Pilots(errors, runs.home, is_wanted, runs.steps, runs.home[:_PILOTS].mean())
+    return Pilots(errors, runs.home, is_wanted, runs.steps, least_cost, runs.home[:_PILOTS].mean())
 
 
 class _Open(NamedTuple):
@@ -120,7 +120,7 @@ class Paving:
             new = _halved(parents, axes[split], splits, pilots, pilot_nodes)
             splits += len(parents.nodes)
             rest = cells.rows(np.delete(np.arange(len(cells.nodes)), chosen))
-            cells = _Open(*map(np.concatenate, zip(rest, new, strict=True)))
+            cells = _Open._make(map(np.concatenate, zip(rest, new, strict=True)))
             if len(cells.nodes) > MOST_OPEN:
                 cells = cells.rows(largest(cells.size * cells.promise, MOST_OPEN * 3 // 4))
             wanted = np.isin(cells.nodes, pilot_nodes[pilots.wanted]) & ~cells.covered
@@ -155,7 +155,7 @@ def _choose(cells: _Open, wanted: Bools, most: int) -> Ints:
 
 def _halved(parents: _Open, axes: Ints, splits: int, pilots: Pilots, pilot_nodes: Ints) -> _Open:
     """The parents' halves, judged by the pilots that are in them. Moves those pilots' nodes down."""
-    new = _Open(*(np.repeat(part, 2, axis=0) for part in parents))
+    new = parents.rows(np.arange(len(axes)).repeat(2))
     nodes, boxes = children(splits + np.arange(len(axes))), halves(parents.boxes, axes)
     moving, order = np.flatnonzero(np.isin(pilot_nodes, parents.nodes)), np.argsort(parents.nodes)
     parent = order[np.searchsorted(parents.nodes, pilot_nodes[moving], sorter=order)]

@@ -135,9 +135,7 @@ def clip(centre: Array, radius: Array, floor: Array, ceiling: Array) -> Line:
     ]
     least, most = jnp.minimum(gaps[0], gaps[2]), jnp.maximum(gaps[0], gaps[2])
     least, most = jnp.minimum(least, gaps[1]), jnp.maximum(most, gaps[1])
-    return Line(
-        (least + most) / 2, (slope,), (most - least) / 2 + ROUNDING * (jnp.abs(left) + jnp.abs(right))
-    )
+    return Line((least + most) / 2, (slope,), (most - least) / 2 + ROUNDING * (jnp.abs(left) + jnp.abs(right)))
 
 
 RULES: dict[str, Rule] = {

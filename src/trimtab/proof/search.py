@@ -55,9 +55,7 @@ class Runner:
             for future in futures:
                 future.cancel()
         order = np.argsort(np.concatenate([np.arange(i, count, tasks) for i in range(tasks)]))
-        results = Results(
-            *(np.concatenate(part)[order] for part in zip(*(f.result() for f in futures), strict=True))
-        )
+        results = Results(*(np.concatenate(part)[order] for part in zip(*(f.result() for f in futures), strict=True)))
         self.work += int(results.steps.sum())
         self._steps_a_cell = float(results.steps.mean())
         return results

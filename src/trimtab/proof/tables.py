@@ -22,8 +22,7 @@ class Slopes(NamedTuple):
     def of(table: Table) -> "Slopes":
         values = table.values
         least, most = (
-            np.stack(side, axis=-1)
-            for side in zip(*(rises(values, a) for a in range(values.ndim)), strict=True)
+            np.stack(side, axis=-1) for side in zip(*(rises(values, a) for a in range(values.ndim)), strict=True)
         )
         widths = [2**level for level in range(max(values.shape).bit_length() + 1)]
 
@@ -36,17 +35,12 @@ class Slopes(NamedTuple):
     def rule(self, centres: list[Array], radii: list[Array]) -> Line:
         firsts, counts = [], []
         for centre, radius, size in zip(centres, radii, self.values.shape, strict=True):
-            first, last = (
-                jnp.floor(jnp.clip(end, -1, size - 1)).astype(int) + 1 for end in ends(centre, radius)
-            )
+            first, last = (jnp.floor(jnp.clip(end, -1, size - 1)).astype(int) + 1 for end in ends(centre, radius))
             firsts.append(first)
             counts.append(last - first + 1)
         count = reduce(jnp.maximum, counts)
         level = sum(count > 2**level for level in range(len(self.least) - 1))
         least, most = (jnp.moveaxis(side[level, *firsts], -1, 0) for side in (self.least, self.most))
         doubt = (most - least) / 2 + ROUNDING * (jnp.abs(most) + jnp.abs(least))
-        error = (
-            sum(d * radius for d, radius in zip(doubt, radii, strict=True))
-            + ROUNDING * jnp.abs(self.values).max()
-        )
+        error = sum(d * radius for d, radius in zip(doubt, radii, strict=True)) + ROUNDING * jnp.abs(self.values).max()
         return Line(interpolate(self.values, centres, jnp), tuple((most + least) / 2), error)

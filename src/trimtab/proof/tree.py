@@ -79,9 +79,7 @@ class Tree:
     @cached_property
     def _routes(self) -> tuple[Floats, Ints]:
         """Where each node is cut, and its lower child."""
-        cuts = [
-            boxes[np.arange(len(boxes)), self.axes[nodes]].mean(axis=-1) for nodes, boxes in self.levels()
-        ]
+        cuts = [boxes[np.arange(len(boxes)), self.axes[nodes]].mean(axis=-1) for nodes, boxes in self.levels()]
         return np.concatenate(cuts), 2 * np.cumsum(self.axes != LEAF) - 1
 
     def cost_bound(self, e: Floats) -> Floats:

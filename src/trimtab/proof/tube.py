@@ -51,9 +51,7 @@ class Loop:
             squares = [y * y for y in recorder.layer(ellipsoid.factor, inputs[: len(problem.goal)])]
             return [*recorder.inline(problem.cost, inputs), sum(squares)]
 
-        offsets = [
-            float(trim) - law.centre for trim, law in zip(problem.trim, controller.at_goal, strict=True)
-        ]
+        offsets = [float(trim) - law.centre for trim, law in zip(problem.trim, controller.at_goal, strict=True)]
         middles = [float(offset.mid()) for offset in offsets]
         radii = [above(abs(offset - middle)) for offset, middle in zip(offsets, middles, strict=True)]
         return Loop(
@@ -118,9 +116,7 @@ def step(loop: Loop, now: Zonotope, shift: Array) -> Forms:
     m = len(u.centre)
     u = Forms(u.centre, jnp.concatenate([u.slope, diagonal(u.error)], axis=1), jnp.zeros_like(u.error))
     state = state._replace(slope=jnp.pad(state.slope, ((0, 0), (0, m), (0, 0))))
-    after = jax.lax.fori_loop(
-        0, loop.substeps, lambda _, x: enclose(loop.motion, joined(x, u), now.reach), state
-    )
+    after = jax.lax.fori_loop(0, loop.substeps, lambda _, x: enclose(loop.motion, joined(x, u), now.reach), state)
     after = after._replace(error=after.error + loop.residual)
     return stored(joined(after, enclose(loop.prices, joined(state, u), now.reach)))
 

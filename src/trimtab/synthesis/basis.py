@@ -30,7 +30,7 @@ def monomials(system: System, lowest: int, highest: int) -> Tape:
 
     def body(_: Recorder, e: list[Symbol]) -> Any:
         features = system.features(system.symbolic(e), NUMPY)[:, 0]
-        terms = {(i,): feature for i, feature in enumerate(features)}
+        terms: dict[tuple[int, ...], Symbol] = {(i,): feature for i, feature in enumerate(features)}
         for degree in range(2, highest + 1):
             for key in combinations_with_replacement(range(len(features)), degree):
                 terms[key] = terms[key[:-1]] * features[key[-1]]
@@ -54,9 +54,7 @@ class BasisScheme(GreedyScheme):
 
     def __init__(self, setup: Setup, features: Tape, levels: int) -> None:
         super().__init__(setup, levels)
-        self.system = replace(
-            self.system, limits=self.system.limits + np.array([-np.inf, np.inf])[:, None, None]
-        )
+        self.system = replace(self.system, limits=self.system.limits + np.array([-np.inf, np.inf])[:, None, None])
         self.features, self.at_goal = features, features(np.zeros((1, features.inputs)))
         if setup.samples is None:
             count = max(1024, 8 * len(features.outputs))
@@ -68,9 +66,7 @@ class BasisScheme(GreedyScheme):
             self.samples = setup.samples
         values = self._values(self.samples)
         if not np.isfinite(values).all():
-            raise ProblemError(
-                "The critic's features are undefined at the goal or at some of the sample states."
-            )
+            raise ProblemError("The critic's features are undefined at the goal or at some of the sample states.")
         if len(values) < values.shape[1]:
             raise ProblemError(
                 f"The critic has {values.shape[1]} features, but only {len(values)} sample states to fit them on. "
@@ -87,9 +83,7 @@ class BasisScheme(GreedyScheme):
         return self.features(self.system.errors(z)) - self.at_goal
 
     def _start_costs(self, z: Floats, tolerance: float) -> Floats:
-        runs = costs(
-            self.setup.start, self.system.errors(z), tolerance * self.system.unit, within_limits=False
-        )
+        runs = costs(self.setup.start, self.system.errors(z), tolerance * self.system.unit, within_limits=False)
         return runs.cost / self.system.unit
 
     def reader(self, z: Floats) -> Reader:
@@ -133,9 +127,7 @@ class BasisScheme(GreedyScheme):
         """Where the input is on a limit, any value past that limit will do."""
         counted = (low < v) & (v < high)
         for _ in range(8):
-            weights = np.linalg.lstsq(
-                (values * self.emphasis[:, None])[counted], (v * self.emphasis)[counted], 1e-7
-            )[0]
+            weights = np.linalg.lstsq((values * self.emphasis[:, None])[counted], (v * self.emphasis)[counted], 1e-7)[0]
             misfit = np.abs(np.clip(values @ weights, low, high) - v) * self.emphasis
             if not (missed := ~counted & (misfit > 1e-6)).any():
                 break

@@ -96,9 +96,7 @@ class System:
     def moved(self, z: Any, v: Any, xp: Any) -> Any:
         """The next state, unwrapped. The plant runs in float64, since its goal may dwarf its box."""
         u = list(self.trim + self.u_scale * v)
-        x = xp.repeated(
-            lambda x: self.substep.evaluate([*x, *u], xp), self.repeats, self.goal + self.x_scale * z
-        )
+        x = xp.repeated(lambda x: self.substep.evaluate([*x, *u], xp), self.repeats, self.goal + self.x_scale * z)
         return ((x - self.goal) / self.x_scale).astype(z.dtype)
 
     def stage_cost(self, z: Any, v: Any, xp: Any) -> Any:
@@ -120,9 +118,7 @@ class System:
         The share falls off over a distance `softness`, so that a gradient can feel the limits coming.
         """
         n = len(z)
-        after = xp.guarded(lambda system, both, xp: system.moved(both[:n], both[n:], xp))(
-            self, xp.concatenate([z, v])
-        )
+        after = xp.guarded(lambda system, both, xp: system.moved(both[:n], both[n:], xp))(self, xp.concatenate([z, v]))
         defined = xp.abs(after) < 1e6
         after = xp.where(defined, after, 0)
         if self.periodic:

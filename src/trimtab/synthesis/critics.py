@@ -100,6 +100,4 @@ class Basis(Critic):
 
 def _check_size(features: int) -> None:
     if not 1 <= features <= MAX_FEATURES:
-        raise ProblemError(
-            f"The critic has {features} features; it must have from 1 to {MAX_FEATURES}, the limit."
-        )
+        raise ProblemError(f"The critic has {features} features; it must have from 1 to {MAX_FEATURES}, the limit.")

@@ -55,6 +55,4 @@ class Monitor:
         evolving = self.lowest_level * (1 - c) / (1 + c) if c < limits[0] else 0.0
         regions = float((scheme.value(self.even) < level).mean()), float((self.first < evolving).mean())
         unit = float(system.unit)
-        return Iteration(
-            change, error, limits[0], limits[1], limits[2], level * unit, evolving * unit, *regions
-        )
+        return Iteration(change, error, limits[0], limits[1], limits[2], level * unit, evolving * unit, *regions)

@@ -64,9 +64,7 @@ class GridScheme(GreedyScheme):
         )
         rows = np.arange(0, weights.size + 1, weights.shape[1], dtype=np.int32)
         weights *= self._quadratic(z)[:, None]
-        matrix = csr_array(
-            (weights.ravel(), indexes.ravel().astype(np.int32), rows), (len(weights), len(self.scale))
-        )
+        matrix = csr_array((weights.ravel(), indexes.ravel().astype(np.int32), rows), (len(weights), len(self.scale)))
         return matrix.dot
 
     def fitted(self, values: Floats) -> Floats:
@@ -80,9 +78,7 @@ class GridScheme(GreedyScheme):
         self.evaluate(tolerance)
 
     def inputs(self) -> Floats:
-        return np.array(
-            [interpolate(v.reshape(self.shape), self._positions(self.samples), np) for v in self.v]
-        )
+        return np.array([interpolate(v.reshape(self.shape), self._positions(self.samples), np) for v in self.v])
 
     def _look_up(self, recorder: Recorder, e: list[Symbol], values: Floats) -> Symbol:
         positions = tuple(position.index for position in self._positions(self.system.symbolic(e))[:, 0])

@@ -17,9 +17,7 @@ from ..core.tape import Tape
 from .bellman import NUMPY, System
 
 
-def fresh_layers(
-    random: np.random.Generator, inputs: int, width: int, depth: int, spare: int = 0
-) -> np.ndarray:
+def fresh_layers(random: np.random.Generator, inputs: int, width: int, depth: int, spare: int = 0) -> np.ndarray:
     """Hidden layers at random. The output layer and any `spare` ones are zero, so N starts at 0."""
     layers = np.zeros((depth + 1 + spare, width, width + 1))
     layers[0, :, :inputs] = random.normal(size=(width, inputs)) * 2 / inputs**0.5
@@ -65,9 +63,7 @@ def actor(system: System, layers: Any, pinned: Any, xp: Any, run: Any = _run) ->
     return act
 
 
-def critic(
-    system: System, layers: Any, pinned: Any, xp: Any, run: Any = _run
-) -> Callable[[Any], tuple[Any, Any]]:
+def critic(system: System, layers: Any, pinned: Any, xp: Any, run: Any = _run) -> Callable[[Any], tuple[Any, Any]]:
     """From z to the quadratic and the exponent. The spare layer reshapes the quadratic, unless it is pinned."""
     n, matrices = len(system.goal), _matrices(system, layers[:-1], 1)
     offset = pinned * _at_goal(matrices, xp)[0]

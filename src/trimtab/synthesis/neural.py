@@ -46,9 +46,7 @@ class NeuralScheme(Scheme):
         self.quick = setup.lookahead is None
         self.system = with_stride(self.problem, setup.system) if self.quick else setup.system
         self.pinned, self.tail = np.float32(self.quick), np.float32(1)
-        self.samples = (
-            self.system.scaled(spread(self.problem.box, 1024)) if setup.samples is None else setup.samples
-        )
+        self.samples = self.system.scaled(spread(self.problem.box, 1024)) if setup.samples is None else setup.samples
 
         n, m = len(self.problem.goal), len(self.problem.trim)
         inputs = n + len(self.problem.periodic)
@@ -58,9 +56,7 @@ class NeuralScheme(Scheme):
         self.actor = learner(networks.fresh_layers(self.random, inputs, width, depth))
         self.critic = learner(networks.fresh_layers(self.random, inputs, max(32, 3 * width // 2), 3, spare=1))
         plant_work = len(self.system.substep.nodes) * self.system.repeats * (n + m)
-        self.steps = steps or (10_000 if setup.provable else 20_000) * max(
-            0.25, min(1, _HEAVY / (1 + plant_work))
-        )
+        self.steps = steps or (10_000 if setup.provable else 20_000) * max(0.25, min(1, _HEAVY / (1 + plant_work)))
         self._imitating = False
         self.done = 0.0 if self.quick else None
         self._clock: float | None = None
@@ -71,9 +67,7 @@ class NeuralScheme(Scheme):
             return
         start, system, z = self.setup.start, self.system, self._fit_states()
         if not self.quick:
-            self.system = replace(
-                system, factor=admissible(start).factor * system.x_scale.T / system.unit**0.5
-            )
+            self.system = replace(system, factor=admissible(start).factor * system.x_scale.T / system.unit**0.5)
         values = costs(start, system.errors(z), tolerance * system.unit).cost / system.unit
         self.critic = self._fit(training.fit_critic, self.critic, z, values)
         self._imitating = not self.setup.start_is_lqr
@@ -95,13 +89,9 @@ class NeuralScheme(Scheme):
 
     def update(self) -> None:
         if self.setup.method == "policy":
-            self._train(
-                _BLOCKS_AN_ITERATE // 2 if self.quick else 4 * _BLOCKS_AN_ITERATE, False, True, live=True
-            )
+            self._train(_BLOCKS_AN_ITERATE // 2 if self.quick else 4 * _BLOCKS_AN_ITERATE, False, True, live=True)
         else:
-            self._train(
-                _BLOCKS_AN_ITERATE, actor=self.quick, critic=True, live=self.quick and bool(self.tail)
-            )
+            self._train(_BLOCKS_AN_ITERATE, actor=self.quick, critic=True, live=self.quick and bool(self.tail))
         self.tail = np.float32(1)
 
     def _train(self, blocks: int, actor: bool, critic: bool, live: bool) -> None:
@@ -121,9 +111,7 @@ class NeuralScheme(Scheme):
                 if live:
                     objective = objective._replace(critic=self.critic.layers)
                 if critic:
-                    fitting = other_core.submit(
-                        self._fitted, training.fit_critic, self.critic, rates, *visited
-                    )
+                    fitting = other_core.submit(self._fitted, training.fit_critic, self.critic, rates, *visited)
             self.critic = fitting.result() if fitting else self.critic
 
     def _batches(self, begun: float, share: float) -> training.Batch:
@@ -148,9 +136,7 @@ class NeuralScheme(Scheme):
             now = time.monotonic()
             self._clock = self._clock or now
             self.done = max(self.done, (now - self._clock) / max(self.setup.deadline - self._clock, 1e-9))
-        return _RATE * np.minimum(1, (1 - done) / 0.7), _SOFTEST * (_HARDEST / _SOFTEST) ** np.minimum(
-            1.3 * done, 1
-        )
+        return _RATE * np.minimum(1, (1 - done) / 0.7), _SOFTEST * (_HARDEST / _SOFTEST) ** np.minimum(1.3 * done, 1)
 
     def _starts(self, steps: int, batch: int) -> Any:
         """Shape (steps, n, batch): uniform in the box, with a few drawn towards the goal."""

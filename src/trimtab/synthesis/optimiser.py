@@ -28,9 +28,7 @@ class Learner(NamedTuple):
 def learner(layers: np.ndarray) -> Learner:
     layers = layers.astype(np.float32)
     left, right = (np.tile(np.eye(size, dtype=np.float32), (len(layers), 1, 1)) for size in layers.shape[1:])
-    return Learner(
-        layers, 0 * layers, 0 * layers, 0 * left, 0 * right, left, right, np.float32(0), np.float32(1)
-    )
+    return Learner(layers, 0 * layers, 0 * layers, 0 * left, 0 * right, left, right, np.float32(0), np.float32(1))
 
 
 def descend(state: Learner, gradient: Array, rate: Array) -> Learner:

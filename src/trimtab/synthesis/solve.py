@@ -111,9 +111,7 @@ def iterates(
 
     def given(z: Floats) -> Floats:
         assert initial_value is not None
-        values = floats(
-            [initial_value(x) for x in setup.system.errors(z) + setup.system.goal.T], "initial_value(x)"
-        )
+        values = floats([initial_value(x) for x in setup.system.errors(z) + setup.system.goal.T], "initial_value(x)")
         if values.size != z.shape[1] or np.isnan(values).any():
             raise ProblemError("initial_value must give one number for each state, and not NaN.")
         return values.ravel() / setup.system.unit
@@ -152,15 +150,9 @@ def learn(setup: Setup, critic: Critic | None, progress: Progress) -> Controller
         if len(history) in _REVIEWS and not scheme.is_unbounded and setup.method != "value":
             with suppress(ProblemError):  # an iterate that is not admissible has no costs to go by
                 scheme.system = scheme.system.above_costs_of(replace(setup.start, law=scheme.law_tape()))
-        done = (
-            scheme.done if scheme.done is not None else math.log(change + 1e-300) / math.log(scheme.settled)
-        )
+        done = scheme.done if scheme.done is not None else math.log(change + 1e-300) / math.log(scheme.settled)
         progress("Learning", min(max(0.0, done), 1.0), f"iterate {len(history) - 1}")
-        if (
-            len(history) > 200
-            and change >= min(row.change for row in history[1:-100])
-            and scheme.done is None
-        ):
+        if len(history) > 200 and change >= min(row.change for row in history[1:-100]) and scheme.done is None:
             break
     with np.errstate(all="ignore"):
         values = scheme.value(scheme.samples)
@@ -185,7 +177,7 @@ def _no_worse(learned: Controller, setup: Setup, advice: str) -> Controller:
             integration_error(learned, result.homing)
         return learned
     summary = (
-        f"On {result.count} fresh states the learned law brings {result.home} home to the starting law's "
+        f"On {result.states} fresh states the learned law brings {result.home} home to the starting law's "
         f"{result.start_home}, at {result.cost_ratio:.4g} times the cost."
     )
     if result.home < 0.97 * result.start_home or result.cost_ratio > 1.03:
@@ -195,9 +187,7 @@ def _no_worse(learned: Controller, setup: Setup, advice: str) -> Controller:
     return replace(learned, law=setup.start.law)
 
 
-def evaluate_policy(
-    problem: Problem, policy: Law, critic: Critic | None, tolerance: float, seed: int
-) -> Controller:
+def evaluate_policy(problem: Problem, policy: Law, critic: Critic | None, tolerance: float, seed: int) -> Controller:
     """`Controller.from_policy`."""
     setup = set_up(problem, "policy", policy, seed)._replace(lookahead=1)
     scheme = scheme_of(setup, critic)

@@ -50,6 +50,4 @@ def _cost_of_holding(problem: Problem, system: System, stride: int) -> float:
         state, cost = a @ state - b @ system.gain, cost + both.T @ weights @ both
     if not np.abs(np.linalg.eigvals(state)).max() < 1:
         return np.inf
-    return np.trace(
-        np.linalg.solve(system.factor.T @ system.factor, solve_discrete_lyapunov(state.T, cost))
-    ) / len(a)
+    return np.trace(np.linalg.solve(system.factor.T @ system.factor, solve_discrete_lyapunov(state.T, cost))) / len(a)

@@ -66,9 +66,7 @@ def _misses(system: System, v: Array, wanted: Array) -> Array:
     return jnp.where(((v > high) & (wanted >= high)) | ((v < low) & (wanted <= low)), 0, v - wanted)
 
 
-def _rollout_loss(
-    actor: Array, system: System, objective: Objective, z: Array, batch: Batch
-) -> tuple[Array, _Runs]:
+def _rollout_loss(actor: Array, system: System, objective: Objective, z: Array, batch: Batch) -> tuple[Array, _Runs]:
     act = networks.actor(system, actor, objective.pinned, JAX)
     input_limits, (floor, ceiling) = system.input_limits.astype(z.dtype), system.box.astype(z.dtype)
     # Runs may leave a domain that is not a limit, but must stay where the networks make sense.
@@ -95,23 +93,17 @@ def _rollout_loss(
     value, values = jax.lax.scan(back, objective.tail * jnp.exp(read(ends)), (costs, survivals), reverse=True)
     logs = jnp.log(value + 1e-6)
     won_by = jax.lax.stop_gradient(jnp.clip(logs[_OPPONENTS] - logs[_RIVALS] - 0.005, 0, 3))
-    unlike = (
-        jnp.sqrt(1 + _misses(system, inputs, openings) ** 2).sum(axis=1, where=opening[:, None]).sum(axis=0)
-    )
+    unlike = jnp.sqrt(1 + _misses(system, inputs, openings) ** 2).sum(axis=1, where=opening[:, None]).sum(axis=0)
     loss = (logs[_FOLLOWERS].sum() + 2 * (won_by * unlike[_RIVALS]).sum()) / BATCH
     if objective.smoothing is not None:
         loss += objective.smoothing * networks.roughness(system, actor, jax.lax.stop_gradient(ends), JAX)
     surprise = jnp.where(value < system.failure / 2, jnp.minimum(jnp.abs(logs - read(z)), 1), 0)
-    surprise = surprise.at[_OPPONENTS].set(
-        jnp.where(batch.resume[_OPPONENTS], 0, surprise[_OPPONENTS]) + won_by
-    )
+    surprise = surprise.at[_OPPONENTS].set(jnp.where(batch.resume[_OPPONENTS], 0, surprise[_OPPONENTS]) + won_by)
     return loss, _Runs(states, values, ends, survivals.prod(axis=0), surprise)
 
 
 @compiled
-def improve_actor(
-    system: System, objective: Objective, actor: Learner, block: Batch
-) -> tuple[Learner, Array, Array]:
+def improve_actor(system: System, objective: Objective, actor: Learner, block: Batch) -> tuple[Learner, Array, Array]:
     """Descend the backup. Also gives each step's visited states and backed-up values, for the critic."""
 
     def step(state: Any, batch: Batch) -> Any:
@@ -130,7 +122,7 @@ def improve_actor(
         values = runs.values[some, 2 * DUELS :].ravel()
         return (descend(actor, gradient, batch.rate), runs.ends, unfinished, grounds), (states, values)
 
-    first = (actor, block.starts[0], jnp.zeros(BATCH, bool), block.starts[0, :, _OPPONENTS])
+    first: Any = (actor, block.starts[0], jnp.zeros(BATCH, bool), block.starts[0, :, _OPPONENTS])
     (actor, *_), (states, values) = jax.lax.scan(step, first, block)
     return actor, states, values
 

@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+from measure import reference
+from plants import EXACT, attack, box, continuous, discrete, law, linear, periodic_upright, true_costs, uniform
+from problems import PROBLEMS
+
+import trimtab as tt
+from trimtab.synthesis import solve as driver
+
+QUICK = tt.Network(steps=2500)
+
+
+def gaps(controller, name, steps=400):
+    starts, optimal = reference(name)
+    return true_costs(controller, starts, steps) * controller.problem.plant.dt / 0.05 / optimal - 1
+
+
+@pytest.mark.parametrize("method", ["stabilizing", "value", "policy"])
+@pytest.mark.parametrize("critic", [tt.Network(steps=4000), tt.Grid(101)])
+def test_every_method_swings_up(method, critic):
+    found = gaps(tt.solve(PROBLEMS["pendulum"](), method=method, critic=critic), "pendulum")
+    assert np.isfinite(found).sum() >= 38 and -1e-3 < np.median(found) < 0.01
+
+
+def test_a_loop_sampled_ten_times_faster():
+    found = gaps(tt.solve(PROBLEMS["pendulum"](dt=0.005), critic=tt.Network(steps=4000)), "pendulum", 3000)
+    assert np.isfinite(found).sum() >= 38 and np.median(found) < 0.01
+
+
+def test_the_law_is_lqr_at_the_goal_and_smooth_across_the_seam():
+    controller = tt.solve(periodic_upright(substeps=None), critic=QUICK)
+    np.testing.assert_allclose(controller.K, [[18.562, 5.9251]], rtol=1e-4)
+    turns = [[-0.1 + 2 * np.pi * k, 0] for k in (0, 1, -1)]
+    np.testing.assert_allclose(controller(turns), 1.853, rtol=0.02)
+    np.testing.assert_allclose(controller.value(turns), 12.895, rtol=0.03)
+    np.testing.assert_allclose(*controller([[np.pi - 1e-9, 3], [1e-9 - np.pi, 3]]), atol=1e-5)
+    assert controller([0, 0]) == 0
+
+
+@pytest.mark.parametrize("name", ["quartic", "semidefinite", "ring"])
+def test_networks_come_near_the_exact_solution(name):
+    exact = EXACT[name]
+    controller, x = tt.solve(exact.problem(), critic=QUICK), exact.states()
+    assert np.mean(true_costs(controller, x, q=exact.q) / exact.value(x.T)) < 1.005
+
+
+def test_nan_in_an_untaken_branch_does_not_reach_the_gradient():
+    problem = discrete(lambda x, u: x + u + np.where(x > 1, np.sqrt(x - 1) * (x - 1), 0), x_bounds=box(3))
+    x = uniform(problem, 100)
+    assert true_costs(tt.solve(problem, critic=QUICK), x).mean() < 0.99 * true_costs(tt.lqr(problem), x).mean()
+
+
+def test_the_users_start_is_improved_and_the_seed_decides_the_result():
+    problem, x = linear(x_bounds=box(2, 2), u_bounds=box(1)), np.array([[1.0, 0.2], [-0.5, 1]])
+    first, again, other = (
+        tt.solve(problem, start=lambda x: -0.2 * x[0] - 3 * x[1], critic=QUICK, seed=s) for s in (1, 1, 2)
+    )
+    assert first.law == again.law != other.law
+    assert (true_costs(first, x) <= 1.005 * true_costs(tt.lqr(problem), x)).all()
+
+
+def test_a_grid_law_can_be_certified():
+    certificate = tt.certify(tt.solve(EXACT["varying gain"].problem(u_bounds=box(4)), critic=tt.Grid(41)))
+    assert certificate.box_fraction > 0.2 and attack(certificate, q=EXACT["varying gain"].q) < 1.2
+
+
+def test_an_optimal_start_is_not_made_worse():
+    problem = linear(x_bounds=box(np.inf, np.inf), domain=box(1, 1))
+    controller, x = tt.solve(problem, critic=tt.Network(steps=300)), uniform(problem, 100)
+    assert true_costs(controller, x).mean() <= true_costs(tt.lqr(problem), x).mean() * (1 + 1e-9)
+
+
+def test_a_worse_law_is_an_error():
+    problem = linear(x_bounds=box(2, 2))
+    with pytest.raises(tt.SolveError, match="made the law worse"):
+        driver._no_worse(law(problem, lambda x: -0.1 * x[0] - 5 * x[1]), driver.set_up(problem, "value", None, 0), "")
+
+
+def test_a_critic_that_cannot_cope_is_named():
+    with pytest.raises(tt.SolveError, match="features likely cannot represent"):
+        tt.solve(periodic_upright(), critic=tt.Polynomial(4))
+
+
+def test_a_rough_integrator_is_reported():
+    rough = continuous(lambda x, u: u - x**3, 0.25, n=1, substeps=1, x_bounds=box(3), u_bounds=box(1))
+    with pytest.warns(tt.TrimtabWarning, match="raise substeps"):
+        tt.solve(rough, critic=tt.Grid(101))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"start": lambda x: x[0] + x[1]}, "does not stabilise the goal.*pole of size 1.17"),
+        ({"start": lambda x: 0.1 - x[0] - x[1]}, "at the goal it gives u1 = 0.1"),
+        ({"start": lambda x: -np.sign(x[0] + x[1])}, "discontinuous"),
+        ({"start": lambda x: -x}, "returns 2 values; expected 1"),
+        ({"method": "sarsa"}, "method must be one of"),
+        ({"critic": "grid"}, "critic must be"),
+        ({"critic": tt.Grid(10_000)}, "the limit is"),
+        ({"critic": tt.Grid([5, 5, 5])}, "expected one count, or 2"),
+        ({"critic": tt.Polynomial(1000)}, "the limit"),
+        ({"seed": -1}, "seed must be"),
+    ],
+)
+def test_bad_settings_are_explained(settings, message):
+    with pytest.raises(tt.TrimtabError, match=message):
+        tt.solve(linear(), **settings)

@@ -1,0 +1,89 @@
+"""The main job, through the command and the library."""
+
+import dataclasses
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from measure import reference
+from plants import attack, box, discrete, true_costs
+from problems import pendulum
+from typer.testing import CliRunner
+
+import trimtab as tt
+from trimtab.cli import app
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+SMALL = """import trimtab as tt
+plant = tt.Plant.discrete(lambda x, u: 1.25 * x + u, states=["$cost_{ [red]"], inputs=1)
+problem = tt.Problem(plant, Q=1, R=1, x_bounds=(-5, 5), u_bounds=(-1, 0.25))
+"""
+
+
+def test_the_swing_up(tmp_path):
+    command = [sys.executable, "-m", "trimtab", "design", EXAMPLES / "pendulum.py", "--out", tmp_path / "new"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert result.stderr == "" and "of the box" in result.stdout and "\x1b" not in result.stdout
+    assert (tmp_path / "new/pendulum.png").read_bytes().startswith(b"\x89PNG")
+
+    certificate = tt.load(tmp_path / "new/pendulum.trimtab")
+    problem = certificate.controller.problem
+    vars(problem)["plant"] = dataclasses.replace(problem.plant, source=pendulum)  # for the plain simulation
+    assert certificate.box_fraction > 0.92 and certificate.contains([[np.pi, 0], [-np.pi, 0]]).all()
+    assert attack(certificate) < 1.2
+    starts, optimal = reference("pendulum")
+    assert np.median(true_costs(certificate.controller, starts) / optimal) < 1.005
+    assert (certificate.cost_bound(starts) >= optimal * (1 - 1e-5)).all()
+
+
+def test_a_second_run_overwrites_nothing_and_names_stay_text(tmp_path):
+    (file := tmp_path / "my plant.py").write_bytes(b"\xef\xbb\xbf" + SMALL.replace("\n", "\r\n").encode())
+    (old := tmp_path / "my plant.trimtab").write_text("precious")
+    result = CliRunner().invoke(app, ["design", str(file), "--out", str(tmp_path)])
+    assert result.exit_code == 0 and old.read_text() == "precious"
+    assert tt.load(tmp_path / "my plant-2.trimtab").volume > 4.9
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (None, [], "There is no file"),
+        ("x = 1", [], "must define `problem"),
+        ("x = 1\n1 / 0", [], "line 2"),
+        ("def f(:", [], "SyntaxError"),
+        (SMALL.replace("R=1", "R=0"), [], "R must be positive definite"),
+        (SMALL, ["--seconds", "-1"], "seconds must be a positive"),
+        (SMALL, ["--out", __file__], "Cannot write in the folder"),
+    ],
+)
+def test_the_command_explains_bad_input(tmp_path, content, options, message):
+    if content is not None:
+        (tmp_path / "plant.py").write_text(content)
+    result = CliRunner().invoke(app, ["design", str(tmp_path / "plant.py"), "--out", str(tmp_path), *options])
+    assert result.exit_code == 1 and message in result.stderr and "runpy" not in result.stderr
+
+
+def test_too_little_time_proves_the_start_and_leaves_jax_as_it_was():
+    problem = discrete(lambda x, u: 0.5 * x + x**3 + u, x_bounds=box(2), u_bounds=box(0.1))
+    with pytest.warns(tt.TrimtabWarning, match="too little time"):
+        certificate = tt.design(problem, seconds=0.01)
+    assert certificate.controller.law == tt.lqr(problem).law and certificate.contains(1e-3)
+    assert not jax.config.jax_enable_x64
+
+
+@pytest.mark.parametrize("states", [1, 3])
+def test_regions_can_be_drawn_in_any_dimension(states, tmp_path):
+    certificate = tt.certify(tt.lqr(discrete(lambda x, u: x / 2 + u, states, states)), seconds=1e-9)
+    figure = certificate.plot()
+    figure.savefig(tmp_path / "region.png")
+    assert figure.axes[0].get_xlabel() == "x1"
+
+
+def test_the_example_shows_the_papers_point(tmp_path):
+    command = [sys.executable, EXAMPLES / "learning_while_controlling.py"]
+    lines = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert "falls over" in lines[0] and "stays up" in lines[1] and "stays up" in lines[2]
+    assert (tmp_path / "learning_while_controlling.png").exists()

@@ -1,0 +1,119 @@
+import json
+import pickle
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+from plants import EXACT, box, periodic_upright, uniform
+
+import trimtab as tt
+
+
+@cache
+def certificate():
+    return tt.certify(tt.solve(EXACT["saturation"].problem(x_bounds=box(np.inf), domain=box(4)), critic=tt.Grid(41)))
+
+
+@pytest.fixture
+def saved(tmp_path):
+    tt.save(certificate(), path := tmp_path / "law, v2 é.trimtab")
+    return path
+
+
+def test_a_certificate_comes_back_whole(saved):
+    before, after = certificate(), tt.load(str(saved))
+    x = uniform(before.controller.problem, 1000) * 1.1
+    for name in ("cost_bound", "contains", "controller"):
+        assert np.array_equal(getattr(after, name)(x), getattr(before, name)(x))
+    assert np.array_equal(after.controller.value(x), before.controller.value(x))
+    np.testing.assert_array_equal(after.controller.history, before.controller.history)
+    assert (after.volume, after.assumptions, after.effort) == (before.volume, before.assumptions, before.effort)
+    assert tt.certify(after.controller).volume == before.volume
+    assert [file.name for file in saved.parent.iterdir()] == [saved.name]
+
+
+def test_plants_problems_and_controllers_too(tmp_path):
+    problem, path = periodic_upright(substeps=None), tmp_path / "thing"
+    tt.save(problem.plant, path)
+    assert np.array_equal(tt.load(path).step([1, 2], 3), problem.plant.step([1, 2], 3))
+    tt.save(problem, path)
+    assert np.array_equal(tt.lqr(tt.load(path)).K, tt.lqr(problem).K)
+    tt.save(tt.lqr(problem), path)
+    assert tt.simulate(tt.load(path), [3, 1], 20).cost == tt.simulate(tt.lqr(problem), [3, 1], 20).cost
+
+
+def test_pickling_for_worker_processes():
+    controller = pickle.loads(pickle.dumps(certificate())).controller
+    assert controller(1) == certificate().controller(1)
+
+
+def test_a_saved_law_runs_without_jax_or_scipy(saved):
+    code = "import sys, trimtab; c = trimtab.load(sys.argv[1]); print(c.controller(1), {'jax', 'scipy'} & set(sys.modules))"
+    printed = subprocess.run([sys.executable, "-c", code, saved], capture_output=True, text=True, check=True).stdout
+    assert printed.strip() == f"{certificate().controller(1)} set()"
+
+
+def test_a_version_1_file_opens():
+    loaded = tt.load(Path(__file__).with_name("version-1.trimtab"))
+    run = tt.simulate(loaded.controller, [0.1, 0], 300)
+    assert (
+        loaded.controller.problem.plant.states == ("angle", "rate") and 0 < run.cost <= loaded.cost_bound([0.1, 0]) < 5
+    )
+    np.testing.assert_allclose(loaded.controller.K, [[18.6103, 5.8485]], rtol=0.02)
+
+
+def rewritten(path, change):
+    arrays = dict(np.load(path))
+    header = json.loads(arrays["header"].tobytes())
+    change(header, arrays)
+    with path.open("wb") as file:
+        np.savez(file, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
+    return path
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda h, a: h.update(version=2), "version 2, newer.*Upgrade"),
+        (lambda h, a: h.update(format="other"), "not a trimtab file"),
+        (lambda h, a: h["content"].pop("tree"), "damaged"),
+        (lambda h, a: h["content"].update(kind="os.system"), "damaged"),
+        (lambda h, a: h["content"]["controller"]["law"].update(outputs=[99]), "Tape is malformed"),
+        (lambda h, a: a[h["content"]["tree"]["axes"]["array"]].fill(0), "Tree is malformed"),
+        (lambda h, a: a.update(array0=np.array([print], dtype=object)), "damaged"),
+    ],
+)
+def test_altered_files_are_refused(saved, change, message):
+    with pytest.raises(tt.FileError, match=message):
+        tt.load(rewritten(saved, change))
+
+
+def test_truncated_flipped_foreign_and_missing_files(saved):
+    whole = saved.read_bytes()
+    flipped = whole[:200] + bytes([whole[200] ^ 1]) + whole[201:]
+    for content in (
+        b"",
+        b"x,u\n1,2\n",
+        pickle.dumps([1]),
+        flipped,
+        *(whole[:end] for end in range(2, len(whole), 499)),
+    ):
+        saved.write_bytes(content)
+        with pytest.raises(tt.FileError, match=r"truncated|damaged|not a trimtab file"):
+            tt.load(saved)
+    with pytest.raises(tt.FileError, match="No such file"):
+        tt.load(saved.with_name("absent"))
+
+
+def test_a_failed_save_keeps_the_old_file(saved, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    before = saved.read_bytes()
+    monkeypatch.setattr("os.fsync", full_disk)
+    with pytest.raises(tt.FileError, match="No space left"):
+        tt.save(certificate().controller, saved)
+    assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]
