@@ -62,7 +62,7 @@ def test_a_version_1_file_opens():
     assert (
         loaded.controller.problem.plant.states == ("angle", "rate") and 0 < run.cost <= loaded.cost_bound([0.1, 0]) < 5
     )
-    np.testing.assert_allclose(loaded.controller.K, [[18.6103, 5.8485]], rtol=0.02)
+    np.testing.assert_allclose(loaded.controller.K, [[18.6103, 5.8485]], rtol=1e-4)
 
 
 def rewritten(path, change):

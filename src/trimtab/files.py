@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .core.arrays import frozen
 from .core.errors import FileError
 from .core.table import Table
 from .core.tape import OPERATIONS, Node, Tape
@@ -113,7 +114,7 @@ def _decode(value: Any, archive: Any) -> Any:
     if "array" in value:
         array = archive[value["array"]]
         _require(array.dtype in (np.float64, np.int8, np.int32), "array")
-        return array
+        return frozen(array)
     make, names = _KINDS[value["kind"]]
     thing = make(**{name: _decode(value[name], archive) for name in names})
     _require(_well_formed(thing), value["kind"])

@@ -105,6 +105,8 @@ exec("import math\ndef lift(a): return math.exp(a) * math.pi", vars(HELPERS))
         Cart(),
         with_helper_module,
         lambda x, u: [np.sqrt(2) * x[0], M[0, 0] / x[1], M[0, 0] - u, M[1, 1] ** x[0], M[0, 1] > x[0]],
+        lambda x, u: [min((x[0], 1.0), (x[1], -1.0)), np.sum(x > 0), np.where(x[0] > 0, 1, 0) + np.where(u > 0, 1, 0)],
+        lambda x, u: [np.where(~(x[0] < np.inf), 1, 2), 1 if np.isscalar(x[0]) else 2, np.logical_or(x[0] > 0, 0.0)],
         lambda x, u: M @ x + np.array([0, 1]) * u,
         lambda x, u: [x @ M @ x, x.dot(x), np.sum(x**3), x.max(), np.mean(x), np.prod(x), np.dot(M, x)],
         lambda x, u: [np.linalg.norm(x), np.linalg.norm(x, 1), np.linalg.norm([x[0], 2.0], np.inf)],
@@ -148,6 +150,13 @@ def shared_buffer(x, u):
     return BUFFER
 
 
+def forgiving(x, u):
+    try:
+        return int(x[0])
+    except ValueError:
+        return 0
+
+
 def endless(x, u):
     while x[0] > 1:
         x = x / 2
@@ -172,6 +181,10 @@ def too_long(x, u):
         (lambda x, u: None, "returns nothing"),
         (lambda t, x, u: x, "missing 1 required"),
         (lambda x, u: np.array([x[0], u]), r"u\[0\]"),
+        (lambda x, u: {1: 9}.get(round(x[0]), 0), "or a key"),
+        (lambda x, u: (x[0] > 0) + (u[0] > 0), "sum of truth values"),
+        (lambda x, u: x[np.where(x > 0, 0, 0)], "an index"),
+        (forgiving, "cannot be an integer"),
         (endless, "fixed count"),
         (too_long, "100,000 operations"),
         ("x + u", "must be a function"),

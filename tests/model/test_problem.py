@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from plants import A, B, box, continuous, discrete, linear, periodic_upright, upright
+from plants import A, B, box, continuous, discrete, law, linear, periodic_upright, upright
 from scipy.linalg import expm
 
 import trimtab as tt
@@ -152,6 +152,12 @@ def test_a_periodic_angle_is_the_same_on_every_turn():
     turns = [[-0.1 + 2 * np.pi * k, 0] for k in (0, 1, -1, 1000)]
     np.testing.assert_allclose(controller(turns), 1.8562, rtol=1e-4)
     np.testing.assert_allclose(controller.value(turns), controller.value(turns[0]), rtol=1e-9)
+
+
+def test_wide_limits_hide_no_drift_and_cost_no_precision():
+    problem = discrete(lambda x, u: x + 0.01 * (u - 0.02), x_bounds=box(1e11))
+    assert problem.trim == pytest.approx([0.02], rel=1e-12) and problem.residual < 1e-17
+    assert law(problem, lambda x: np.clip(0.02 - x, -1e20, 1e20))(0.5) == pytest.approx([-0.48], rel=1e-14)
 
 
 def test_a_goal_on_the_seam():

@@ -90,7 +90,7 @@ def test_a_rough_integrator_is_reported():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"start": lambda x: x[0] + x[1]}, "does not stabilise the goal.*pole of size 1.17"),
+        ({"start": lambda x: x[0] + x[1]}, "does not stabilise the goal.*pole of size 1.1654"),
         ({"start": lambda x: 0.1 - x[0] - x[1]}, "at the goal it gives u1 = 0.1"),
         ({"start": lambda x: -np.sign(x[0] + x[1])}, "discontinuous"),
         ({"start": lambda x: -x}, "returns 2 values; expected 1"),

@@ -25,6 +25,12 @@ def floats(value: Any, name: str) -> Floats:
         raise ProblemError(f"{name} must be real numbers in a regular shape, not {value!r:.80}.") from None
 
 
+def frozen(array: Any) -> Any:
+    """The array, made read-only: a change to it would falsify the proofs that rest on it."""
+    array.flags.writeable = False
+    return array
+
+
 def rows(value: Any, length: int, name: str) -> tuple[Floats, bool]:
     """One vector or a batch as shape (N, length), and whether it was one vector."""
     array = floats(value, name)

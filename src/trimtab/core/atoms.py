@@ -60,7 +60,9 @@ class Atoms:
         if node.op == "recip" and constants[0]:
             return {ONE: 1 / constants[0]}
         if node.op == "max":
-            return self.combine((1, args[1]), (1, self.add("relu", self.combine((1, args[0]), (-1, args[1])))))
+            # Starting from the variable keeps a far-off limit, such as 1e20, from swamping it in floats.
+            base, other = args if constants[0] is None else reversed(args)
+            return self.combine((1, base), (1, self.add("relu", self.combine((1, other), (-1, base)))))
         if node.op == "where":
             return self.add("where", *args, self.combine((1, args[1]), (-1, args[2])))
         return self.add(node.table or node.op, *args)

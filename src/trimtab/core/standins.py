@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import reduce
+from numbers import Real
 from types import ModuleType
 from typing import Any
 
@@ -76,7 +77,8 @@ def _extreme(builtin: Callable[..., Any], pairwise: np.ufunc) -> Callable[..., A
 
     def extreme(*args: Any, **options: Any) -> Any:
         values = list(args[0]) if len(args) == 1 else args
-        return reduce(pairwise, values) if is_symbolic(values) and not options else builtin(values, **options)
+        scalars = not options and all(isinstance(value, Real | symbolic_numpy.Scalar) for value in values)
+        return reduce(pairwise, values) if scalars and is_symbolic(values) else builtin(values, **options)
 
     return extreme
 

@@ -41,11 +41,14 @@ def _ufunc(_: Any, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, 
             result = ufunc(*args)
             return result.item() if isinstance(result, np.generic) else result
         if name not in functions.SCALAR:
-            raise ModelError(f"{name} cannot be recorded. Write it with the functions in docs/models.md.")
+            recorder = next(a.recorder for a in args if isinstance(a, Symbol))
+            recorder.refuse(f"{name} cannot be recorded. Write it with the functions in docs/models.md.")
         return functions.SCALAR[name](*(a.item() if isinstance(a, np.generic) else a for a in args))
 
     arrays = [objects(value) for value in inputs]
     options.pop("dtype", None)
+    if (name, method) == ("add", "reduce"):
+        options.setdefault("initial", 0)  # which makes the sum of a mask a count
     if name == "clip":
         result = clip(*inputs)
     elif ufunc.signature or (method != "__call__" and name in ("add", "multiply")):
@@ -105,7 +108,10 @@ class Array(np.ndarray):
 
 def _decided(key: Any) -> Any:
     """A mask of comparisons as booleans: each is a branch."""
-    return objects(key).astype(bool) if isinstance(key, Array) else key
+    if not isinstance(key, Array):
+        return key
+    is_mask = all(isinstance(entry, bool) or getattr(entry, "comparison", None) for entry in key.flat)
+    return objects(key).astype(bool if is_mask else int)
 
 
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
@@ -159,6 +165,8 @@ _REWRITTEN: dict[str, Callable[..., Any]] = {
     "zeros_like": lambda a, dtype=None: np.zeros(np.shape(a)),
     "empty_like": lambda a, dtype=None: np.zeros(np.shape(a)),
     "ones_like": lambda a, dtype=None: np.ones(np.shape(a)),
+    "isscalar": lambda a: isinstance(a, Symbol),
+    "sum": lambda a, *args, **options: array(a).sum(*args, **options),
     "where": _where,
     "select": _select,
     "clip": clip,

@@ -25,14 +25,20 @@ class Recorder:
         self.nodes: dict[Node, Symbol] = {}
         self.non_negative: set[int] = set()
         self.work = 0
+        self.refusal: ModelError | None = None
         self.decisions: dict[int, bool] = {}  # on this way through the branches: is each test positive?
+
+    def refuse(self, reason: str) -> NoReturn:
+        """The error is kept, in case the user's function catches it and goes on as if nothing had happened."""
+        self.refusal = ModelError(reason)
+        raise self.refusal
 
     def record(self, node: Node) -> Symbol:
         self.work += 1
         if self.work > self.limit:
-            raise ModelError(f"The function takes more than {MAX_OPERATIONS:,} operations, the limit.")
+            self.refuse(f"The function takes more than {MAX_OPERATIONS:,} operations, the limit.")
         if node not in self.nodes:
-            self.nodes[node] = symbol = self.kind(self, len(self.inputs) + len(self.nodes), node)
+            self.nodes[node] = symbol = self.kind(self, len(self.inputs) + len(self.nodes))
             if self._cannot_be_negative(node):
                 self.non_negative.add(symbol.index)
         return self.nodes[node]
@@ -46,10 +52,10 @@ class Recorder:
     def lift(self, value: Any) -> Symbol:
         if isinstance(value, Symbol):
             if value.recorder is not self:
-                raise ModelError("The function keeps a value from an earlier call. It must have no memory.")
+                self.refuse("The function keeps a value from an earlier call. It must have no memory.")
             return value
         if not isinstance(value, Real | np.bool_):
-            raise ModelError(f"Expected a real number, not {value!r:.60}.")
+            self.refuse(f"Expected a real number, not {value!r:.60}.")
         if not math.isfinite(value):
             return self.apply("log", -1.0)  # undefined
         return self.record(Node("linear", (), (), float(value)))
@@ -72,7 +78,7 @@ class Recorder:
 
     def decide(self, test: Symbol) -> bool:
         if len(self.decisions) > MAX_DECISIONS:
-            raise ModelError(
+            self.refuse(
                 f"The function tests its arguments more than {MAX_DECISIONS} times in one call. "
                 "Give loops a fixed count, and write branches with np.where."
             )
@@ -99,8 +105,8 @@ def _is_number(value: Any) -> bool:
 class Symbol:
     """A real number that depends on a tape's inputs. A comparison gives one that is 1 or 0."""
 
-    def __init__(self, recorder: Recorder, index: int, node: Node | None = None) -> None:
-        self.recorder, self.index, self.node = recorder, index, node
+    def __init__(self, recorder: Recorder, index: int) -> None:
+        self.recorder, self.index = recorder, index
         self.comparison: tuple[Symbol, bool] | None = None  # it is 1 when (test > 0) equals the flag
 
     def apply(self, op: str, *others: Any) -> Symbol:
@@ -110,6 +116,8 @@ class Symbol:
     sin, cos, exp = partialmethod(apply, "sin"), partialmethod(apply, "cos"), partialmethod(apply, "exp")
 
     def _plus(self, sign: float, other: Any) -> Symbol:
+        if self.comparison and (isinstance(other, bool | np.bool_) or getattr(other, "comparison", None)):
+            self.recorder.refuse("A sum of truth values is `or` in NumPy but a count in Python. Use |, or 1.0 * each.")
         if _is_number(other):
             return self.recorder.linear([1], [self], sign * float(other))
         return self.recorder.linear([1, sign], [self, other])
@@ -132,7 +140,8 @@ class Symbol:
         return even * self._power(exponent % 2) if exponent % 2 else even
 
     def _is_positive(self, wanted: bool) -> Symbol:
-        result = self.apply("where", wanted, not wanted)
+        # A symbol of its own, since np.where(x > 0, 1, 0) records the same node but is a number.
+        result = self.recorder.kind(self.recorder, self.apply("where", wanted, not wanted).index)
         result.comparison = (self, wanted)
         return result
 
@@ -165,20 +174,17 @@ class Symbol:
         return self.apply("floor")
 
     def __float__(self) -> NoReturn:
-        raise ModelError(
+        self.recorder.refuse(
             "This needs a plain number, but the value depends on the state or input. Use NumPy's or "
             "math's own functions, imported at the top of the file, and create any array that you "
             "fill inside the function, with np.zeros."
         )
 
     def __int__(self) -> NoReturn:
-        raise ModelError(
-            "A value that depends on the state or input cannot be an integer or an index. "
+        self.recorder.refuse(
+            "A value that depends on the state or input cannot be an integer, an index or a key. "
             "Use np.floor to round, np.interp for a table and np.where to choose."
         )
-
-    def __hash__(self) -> int:
-        return id(self)
 
     def __deepcopy__(self, memo: Any) -> Symbol:
         return self
@@ -186,11 +192,11 @@ class Symbol:
     def _compare(self, other: Any, sign: float, strict: bool) -> Any:
         """sign * (self - other) > 0, or >= 0."""
         if not isinstance(other, Symbol) and math.isinf(other):
-            return sign * other < 0
+            return np.bool_(sign * other < 0)
         difference = self - other
         return (difference if (sign > 0) == strict else -difference)._is_positive(strict)
 
-    __index__ = __int__
+    __index__ = __hash__ = __int__
     __add__ = __radd__ = _arithmetic(lambda a, b: a._plus(1, b))
     __sub__ = _arithmetic(lambda a, b: a._plus(-1, b))
     __rsub__ = _arithmetic(lambda a, b: (-a)._plus(1, b))
@@ -209,8 +215,8 @@ class Symbol:
     __le__ = _arithmetic(lambda a, b: a._compare(b, -1, False))
     __eq__ = _arithmetic(lambda a, b: ~(a - b))  # type: ignore[assignment]
     __ne__ = _arithmetic(lambda a, b: ~~(a - b))  # type: ignore[assignment]
-    __and__ = __rand__ = _arithmetic(lambda a, b: a.select(b, False))
-    __or__ = __ror__ = _arithmetic(lambda a, b: a.select(True, b))
+    __and__ = __rand__ = _arithmetic(lambda a, b: a.select(b, False) != 0)
+    __or__ = __ror__ = _arithmetic(lambda a, b: a.select(True, b) != 0)
 
 
 def build(inputs: int, body: Callable[[Recorder, list[Symbol]], Iterable[Any]]) -> Tape:

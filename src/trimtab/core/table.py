@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Floats
+from .arrays import Floats, frozen
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,6 +15,9 @@ class Table:
     """A function of positions in index units, constant beyond the edges. Each axis has 2 entries or more."""
 
     values: Floats
+
+    def __post_init__(self) -> None:
+        frozen(self.values)
 
     def __call__(self, xp: Any, *positions: Any) -> Any:
         return interpolate(self.values, positions, xp)

@@ -18,6 +18,7 @@ from .symbols import Recorder, Symbol
 from .tape import MAX_OPERATIONS, Tape
 
 MAX_PATHS = 256
+_COMPARED = 200_000  # operations, over all the points at which a tape is compared with its function
 _ONE_AT_A_TIME = threading.RLock()  # rebinding is per module, not per thread
 
 
@@ -49,6 +50,8 @@ def _record(function: Callable[..., Any], sizes: Sequence[int], outputs: int | N
             raise ModelError(f"It has more than {MAX_PATHS} ways through its `if`s. Use np.where or np.clip.")
         recorder.decisions, recorder.work = dict(decided), len(recorder.nodes) if paths > 1 else 0
         result = _call(function, array(recorder.inputs), sizes)
+        if recorder.refusal:
+            raise recorder.refusal
         if outputs is not None and len(result) != outputs:
             raise ModelError(f"It returns {len(result)} values; expected {outputs}.")
         values = [recorder.lift(value) for value in result]
@@ -56,7 +59,7 @@ def _record(function: Callable[..., Any], sizes: Sequence[int], outputs: int | N
         for depth in reversed(range(len(decided), len(taken))):
             test = Scalar(recorder, taken[depth][0])
             others = run({**dict(taken[:depth]), test.index: False})
-            values = [a if a is b else test.apply("where", a, b) for a, b in zip(values, others, strict=True)]
+            values = [a if a.index == b.index else test.apply("where", a, b) for a, b in zip(values, others, strict=True)]
         return values
 
     return recorder.finish(run({}))
@@ -98,6 +101,7 @@ def _explain(name: str, error: Exception, frames: list[tuple[FrameType, int]]) -
 
 def compare(tape: Tape, function: Callable[..., Any], sizes: Sequence[int], points: Floats, name: str) -> None:
     """Raise unless the tape gives the function's own values at these points."""
+    points = points[: max(32, _COMPARED // (1 + len(tape.nodes)))]
     recorded = tape(points)
     actual = np.full_like(recorded, np.nan)
     with _ONE_AT_A_TIME, np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):

@@ -1,6 +1,5 @@
 """How trimtab's kernels are compiled."""
 
-import os
 from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any
@@ -24,10 +23,6 @@ _CPU_OPTIONS = {
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:

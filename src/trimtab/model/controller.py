@@ -127,5 +127,8 @@ class Controller:
         """For each input: law(0), the trim, and its limits."""
         return np.c_[self._law.one(0 * self.problem.goal), self.problem.trim, self.problem.u_bounds].tolist()
 
+    def __reduce__(self) -> Any:
+        return Controller, (self.problem, self.law, self.critic, self.history)
+
     def __repr__(self) -> str:
         return f"<Controller: K = {np.array2string(self.K, precision=5, separator=', ')}>"

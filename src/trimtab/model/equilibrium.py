@@ -53,6 +53,17 @@ def _gauss_newton(residual: Callable[[Floats], Floats], start: Floats, scale: Fl
     return point
 
 
+@np.errstate(all="ignore")
+def term_sizes(plant: Plant, goal: Floats, u: Floats, x_scale: Floats) -> Floats:
+    """What the rounding in each state's step at the goal is relative to.
+
+    The box counts for little: a wide one, standing in for no limit, must not excuse a real drift.
+    """
+    point = np.r_[goal, u]
+    changes = _drift(plant, point + np.diag(1e-6 * point)) - _drift(plant, point[None])
+    return np.abs(goal) + np.minimum(x_scale, 1) + np.nansum(np.abs(changes), axis=0) / 1e-6
+
+
 def find_trim(plant: Plant, goal: Floats, given: Floats | None, u_bounds: Floats, x_scale: Floats) -> Floats:
     """The input that holds the goal still, strictly within its limits. Checks the `given` one."""
     size = np.abs(goal) + x_scale
@@ -68,7 +79,7 @@ def find_trim(plant: Plant, goal: Floats, given: Floats | None, u_bounds: Floats
         return float(np.nan_to_num(np.abs(drift(u[None])).max(), nan=np.inf))
 
     def holds(u: Floats) -> bool:
-        return miss(u) <= ROUNDING_LEVEL / 4
+        return bool((np.abs(drift(u[None])) * size <= ROUNDING_LEVEL / 4 * term_sizes(plant, goal, u, x_scale)).all())
 
     def outside(u: Floats) -> bool:
         return not ((low < u) & (u < high)).all()

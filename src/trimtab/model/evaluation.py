@@ -53,7 +53,7 @@ def recorded_law(problem: Problem, policy: Controller | Callable[..., Any]) -> C
             raise ProblemError("The starting controller was made for another goal, trim or set of periodic states.")
         return Controller(problem, policy.law, policy.critic)
     tape = tracing.trace(policy, (n,), m, "the law")
-    tracing.compare(tape, policy, (n,), problem.goal + spread(problem.box, 32), "the law")
+    tracing.compare(tape, policy, (n,), problem.goal + spread(problem.box, 2048), "the law")
     at_goal = tape(problem.goal[None])[0]
     if not (np.abs(at_goal - problem.trim) <= 1e-11 * (np.abs(problem.trim) + problem.input_scale)).all():
         names = problem.plant.inputs

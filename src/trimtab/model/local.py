@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_discrete_lyapunov
 
-from ..core.arrays import Floats
+from ..core.arrays import Floats, frozen
 from .problem import Problem
 
 STABLE = 1 - 1e-7  # a pole any closer to the unit circle counts as on it
@@ -39,4 +39,4 @@ def local_loop(problem: Problem, gain: Floats, padding: float) -> LocalLoop | No
     floor = np.where(own > 1e-14 * own.max(), 1e-3 * own, 1e-3 * own.max() or 1.0)
     margin = solve_discrete_lyapunov(closed.T, cost + np.diag(floor))
     cost = cost + padding * margin / np.linalg.eigvals(np.linalg.solve(cost + np.diag(floor), margin)).real.max()
-    return LocalLoop(float(radius), np.linalg.cholesky((cost + cost.T) / 2).T / scale)
+    return LocalLoop(float(radius), frozen(np.linalg.cholesky((cost + cost.T) / 2).T / scale))

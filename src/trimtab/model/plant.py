@@ -131,6 +131,9 @@ class Plant:
             unsettled = unsettled[~settled]
         return after
 
+    def __reduce__(self) -> Any:
+        return Plant, (self.tape, self.states, self.inputs, self.dt, self.is_continuous, self.substeps)
+
     def __repr__(self) -> str:
         kind = "continuous" if self.is_continuous else "discrete"
         return f"<Plant: {kind}, states {list(self.states)}, inputs {list(self.inputs)}, dt {self.dt}>"

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial, wraps
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core.arrays import Floats, named, vector
+from ..core.arrays import Floats, frozen, named, vector
 from ..core.errors import ProblemError
 from ..core.sampling import spread
 from ..core.slopes import Local, Neighbourhood, above, middle, stacked
@@ -22,6 +22,10 @@ from .plant import Plant
 
 _CHECKED_POINTS = 2048
 _LARGEST = 1e30
+
+
+def _constant(method: Callable[[Any], Floats]) -> cached_property[Floats]:
+    return cached_property(wraps(method)(lambda self: frozen(method(self))))
 
 
 class Problem:
@@ -65,9 +69,9 @@ class Problem:
         self.trim = equilibrium.find_trim(plant, self.goal, given, self.u_bounds, self.x_scale)
 
         points = self._points
-        plant.check_recording(points[:32])
+        plant.check_recording(points)
         if callable(Q) and isinstance(self.Q, Tape):
-            compare(self.Q, Q, (n,), points[:32, :n], "Q")
+            compare(self.Q, Q, (n,), points[:, :n], "Q")
         checks.check_invertible(plant, points, np.r_[self.goal, self.trim])
         for index in self.periodic:
             checks.check_periodic(plant, index, self.domain, self.goal, points)
@@ -86,11 +90,13 @@ class Problem:
         problem._freeze()
         return problem
 
+    def __reduce__(self) -> Any:
+        return partial(Problem.restore, **{name: getattr(self, name) for name in self.STORED}), ()
+
     def _freeze(self) -> None:
-        # Controllers and certificates hold on to their problem, so a change would falsify them.
         for value in vars(self).values():
             if isinstance(value, np.ndarray):
-                value.flags.writeable = False
+                frozen(value)
         self._frozen = True
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -126,7 +132,7 @@ class Problem:
                 )
 
     def _check_residual(self) -> None:
-        level = equilibrium.ROUNDING_LEVEL * (np.abs(self.goal) + self.x_scale)
+        level = equilibrium.ROUNDING_LEVEL * equilibrium.term_sizes(self.plant, self.goal, self.trim, self.x_scale)
         if not (self.residual <= level).all():
             raise ProblemError(
                 "The goal is not an equilibrium of the sampled model, even to rounding: a step may move it by "
@@ -149,37 +155,37 @@ class Problem:
         if self.N.any() and arguments.least_eigenvalue(self.quadratic_cost) < -arguments.ROUNDING:
             raise ProblemError("N is too large: the joint cost [[Q, N], [N', R]] is indefinite.")
 
-    @cached_property
+    @_constant
     def period(self) -> Floats:
         """Each state's period, or 0."""
         return np.isin(range(len(self.goal)), self.periodic) * np.diff(self.domain)[:, 0]
 
-    @cached_property
+    @_constant
     def box(self) -> Floats:
         """The domain in terms of e. A periodic state wraps opposite the goal."""
         seams = np.outer(self.period, [-0.5, 0.5])
         return np.where(self.period[:, None] > 0, seams, self.domain - self.goal[:, None])
 
-    @cached_property
+    @_constant
     def limits(self) -> Floats:
         """The state limits in terms of e."""
         return np.where(self.period[:, None] > 0, [-np.inf, np.inf], self.x_bounds - self.goal[:, None])
 
-    @cached_property
+    @_constant
     def x_scale(self) -> Floats:
         return np.diff(self.domain)[:, 0] / 2
 
-    @cached_property
+    @_constant
     def opposites(self) -> Floats:
         """The errors that are 0 but for one periodic state half a turn away, such as a pendulum hanging at rest."""
         return -np.diag(self.period / 2)[list(self.periodic)]
 
-    @cached_property
+    @_constant
     def error_doubt(self) -> Floats:
         """A bound on the rounding in `error` for states within a period of 0, besides that relative to the result."""
         return 2.0**-48 * np.where(self.period > 0, self.period + np.abs(self.goal), 0)
 
-    @cached_property
+    @_constant
     def _input_box(self) -> Floats:
         """The input limits, or on an open side, the trim give or take its own size and 1."""
         return np.where(
@@ -192,7 +198,7 @@ class Problem:
     def input_scale(self) -> Floats:
         return np.diff(self._input_box)[:, 0] / 2
 
-    @cached_property
+    @_constant
     def _scale(self) -> Floats:
         return np.r_[self.x_scale, self.input_scale]
 
@@ -208,7 +214,7 @@ class Problem:
             e = near.enclose(self.motion, e + u)
         return e
 
-    @cached_property
+    @_constant
     def residual(self) -> Floats:
         """A bound on |step(goal, trim) - goal|, which the certified model subtracts at each step."""
         return np.array([above(abs(drift)) for drift in self._at_goal[0]])
@@ -230,7 +236,7 @@ class Problem:
         cost = self._cost_at_goal
         return above(sum((2 * abs(entry) for entry in cost.gradient.entries()), abs(cost.centre)))
 
-    @cached_property
+    @_constant
     def quadratic_cost(self) -> Floats:
         """[[Q, N], [N', R]], with a function Q replaced by its quadratic part at the goal."""
         if not isinstance(self.Q, Tape):

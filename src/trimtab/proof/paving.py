@@ -97,12 +97,14 @@ class Paving:
             results, bounds = try_boxes(self.problem, tried.boxes, target, chart, run, most_steps)
 
             landed = results.outcome == Outcome.LANDED
-            looseness = np.where(landed, results.slack, 0) / np.where(landed, results.bound, 1)
+            failed, lingers = ~landed & (results.outcome != Outcome.ESCAPES), results.outcome == Outcome.LINGERS
+            # Within the ellipsoid, its own bound is tight.
+            looseness = np.where(landed & (results.steps > 1), results.slack, 0) / np.where(landed, results.bound, 1)
             widths = np.diff(tried.boxes)[..., 0] / np.diff(box)[:, 0]
             # Blame can overlook an axis, so no cell gets very much longer than it is wide.
             blamed = widths[np.arange(len(widths)), results.blame]
             axes = np.where(widths.max(axis=1) > 32 * blamed, widths.argmax(axis=1), results.blame)
-            split = ((results.outcome == Outcome.UNDECIDED) | (looseness > _LOOSE)) & (blamed > _FINEST)
+            split = (failed | (looseness > _LOOSE)) & (blamed > _FINEST)
             self.log.append(_Round(tried.nodes[split], axes[split], tried.nodes[landed], bounds[landed]))
             self.proved_share += tried.size[landed & ~tried.covered].sum()
 
@@ -113,7 +115,7 @@ class Paving:
                 chart, charted_at = atlas.chart(), run.work
 
             parents = tried._replace(
-                promise=np.where(landed, np.minimum(looseness, 1), tried.promise),
+                promise=np.where(landed, np.minimum(looseness, 1), tried.promise / np.where(lingers, 4, 1)),
                 covered=tried.covered | landed,
                 charted=tried.charted | final,
             ).rows(split)

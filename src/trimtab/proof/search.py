@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.arrays import Floats, Ints
-from ..core.xla import cores
+from ..core.machine import cores
 from . import kernel
 from .atlas import Chart
 from .kernel import Cells, Results

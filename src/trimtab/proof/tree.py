@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..core.arrays import Floats, Ints
+from ..core.arrays import Floats, Ints, frozen
 
 LEAF = UNPROVED = -1
 
@@ -32,6 +32,10 @@ class Tree:
     axes: np.ndarray  # a node's cut, or LEAF
     proofs: np.ndarray  # a node's row of `bounds`, or UNPROVED; only leaves have one
     bounds: Floats  # the cost is at most row[0] + row[1:] . e, with room for rounding that sum
+
+    def __post_init__(self) -> None:
+        for array in (self.box, self.axes, self.proofs, self.bounds):
+            frozen(array)
 
     @staticmethod
     def of(box: Floats, parents: Ints, axes: Ints, proved: Ints, bounds: Floats) -> "Tree":
@@ -77,7 +81,7 @@ class Tree:
         return sum(float(np.diff(boxes)[..., 0].prod(axis=1).sum()) for boxes in self.cells()) * (1 - 1e-9)
 
     @cached_property
-    def _routes(self) -> tuple[Floats, Ints]:
+    def _routes(self) -> tuple[Floats, Ints, frozen]:
         """Where each node is cut, and its lower child."""
         cuts = [boxes[np.arange(len(boxes)), self.axes[nodes]].mean(axis=-1) for nodes, boxes in self.levels()]
         return np.concatenate(cuts), 2 * np.cumsum(self.axes != LEAF) - 1

@@ -2,12 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.arrays import Floats
+from ..core.machine import cores
 from .bellman import NUMPY
 from .scheme import Scheme, Setup
 
@@ -37,7 +39,7 @@ class GreedyScheme(Scheme):
         low, high = np.clip(self.system.input_limits[..., 0], -_REACH, _REACH)
         self.tried = np.array(list(product(*np.linspace(low, high, levels).T))).T
         self.spacing = ((high - low) / (levels - 1))[:, None]
-        self._options: _Step | None = None
+        self._options: list[_Step] = []  # for each tried input
 
     @abstractmethod
     def reader(self, z: Floats) -> Reader: ...
@@ -64,6 +66,7 @@ class GreedyScheme(Scheme):
         after, cost, survival = self.system.transition(z, v, _SHARP, NUMPY)
         return _Step(cost, survival, self.reader(after))
 
+    @np.errstate(all="ignore")
     def _backed_up(self, step: _Step) -> Floats:
         return self.system.backup(step.cost, step.survival, step.ahead(self.parameters))
 
@@ -92,26 +95,20 @@ class GreedyScheme(Scheme):
     def improve(self) -> None:
         # The present input stays unless one is better, so that V never rises.
         best = self._backed_up(self._step)
-        if self._options is None:
-            self._options = self._all_options()
-        totals = self._backed_up(self._options).reshape(-1, len(best))
+        with ThreadPoolExecutor(cores()) as threads:
+            self._options = self._options or list(threads.map(self._everywhere, self.tried.T))
+            totals = np.array(list(threads.map(self._backed_up, self._options)))
         least = totals.min(axis=0)
         better = np.flatnonzero(least < best)
         self.v[:, better] = self.tried[:, totals[:, better].argmin(axis=0)]
-        if self.setup.lookahead or (least < 0.999 * best).mean() < 0.02:
+        # A grid has many nodes and is robust to rough inputs, so it refines them only towards the end.
+        if self.setup.lookahead or self.is_unbounded or (least < 0.999 * best).mean() < 0.02:
             self._refine(np.minimum(best, least))
         self._step = self._stepped(self.nodes, self.v)
 
-    def _all_options(self) -> _Step:
-        """Every tried input at every node, an input at a time to stay in the cache."""
-        count = self.nodes.shape[1]
-        steps = [self._stepped(self.nodes, np.repeat(v[:, None], count, axis=1)) for v in self.tried.T]
-        costs, survivals, readers = zip(*steps, strict=True)
-        return _Step(
-            np.concatenate(costs),
-            np.concatenate(survivals),
-            lambda p: np.concatenate([r(p) for r in readers]),
-        )
+    @np.errstate(all="ignore")
+    def _everywhere(self, v: Floats) -> _Step:
+        return self._stepped(self.nodes, np.repeat(v[:, None], self.nodes.shape[1], axis=1))
 
     def _refine(self, best: Floats) -> None:
         """Newton's method on finite differences, within the input limits."""

@@ -96,5 +96,11 @@ class GridScheme(GreedyScheme):
         # Where all is lost the input is arbitrary, and would blur into the law at the edge of the basin.
         lost = (self.parameters * self.scale > 0.9 * self.system.failure).reshape(self.shape)
         nearest = distance_transform_edt(lost, return_distances=False, return_indices=True)
-        inputs = self.v[:, np.ravel_multi_index(tuple(nearest), self.shape).ravel()] * self.system.u_scale
+        inputs = self.v[:, np.ravel_multi_index(tuple(nearest), self.shape).ravel()]
+        # The cells round the goal get one linear law, since a kink there would spoil its proof.
+        axial = self.neighbours
+        slope = np.linalg.lstsq(self.nodes[:, axial].T, self.v[:, axial].T)[0].T
+        linear = (slope if self.setup.lookahead else -self.system.gain) @ self.nodes
+        adjacent = (np.abs(self.nodes) < 1.5 * self.cell[:, None]).all(axis=0)
+        inputs = np.where(adjacent, linear, inputs) * self.system.u_scale
         return build(len(self.shape), lambda recorder, e: [self._look_up(recorder, e, v) for v in inputs])

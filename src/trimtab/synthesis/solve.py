@@ -25,7 +25,7 @@ from .scheme import Scheme, Setup
 
 METHODS = ("stabilizing", "value", "policy")
 _MOST_ITERATES = 20_000
-_REVIEWS = (2, 4, 8, 16)  # iterates after which the cost of failure is raised, if runs come near it
+_REVIEWS = (3, 8, 16)  # iterates after which the cost of failure is raised, if runs come near it
 
 Law = Controller | Callable[..., Any]
 
