@@ -40,7 +40,12 @@ def planner(problem, horizon):
     scale, centre = np.r_[problem.input_scale, problem.x_scale], np.r_[problem.trim, problem.goal]
 
     def wrapped(e):
-        return ca.vertcat(*(r - p * ca.floor(r / p + 0.5) if p else r for r, p in zip(ca.vertsplit(e), problem.period.tolist(), strict=True)))
+        return ca.vertcat(
+            *(
+                r - p * ca.floor(r / p + 0.5) if p else r
+                for r, p in zip(ca.vertsplit(e), problem.period.tolist(), strict=True)
+            )
+        )
 
     plan, start = ca.MX.sym("plan", m + n, horizon), ca.MX.sym("start", n)
     v, e = ca.vertsplit(ca.diag(scale) @ plan, [0, m, m + n])
@@ -51,15 +56,32 @@ def planner(problem, horizon):
     before, end = wrapped(before), wrapped(e[:, -1])
     cost = ca.dot(before, problem.Q @ before) + ca.dot(v, problem.R @ v) + ca.bilin(tail, end)
     program = {"x": ca.vec(plan), "p": start, "f": cost, "g": ca.vec(ca.diag(1 / problem.x_scale) @ gaps)}
-    quiet = {"print_level": 0, "sb": "yes", "tol": 1e-8, "max_iter": 50, "bound_relax_factor": 0}
-    solver = ca.nlpsol("plan", "ipopt", program, {"ipopt": quiet, "expand": horizon < 1000, "print_time": False, "show_eval_warnings": False})
-    low, high = (np.tile((side - centre) / scale, horizon) for side in np.r_[problem.u_bounds, problem.limits + problem.goal[:, None]].T)
+    quiet = {
+        "print_level": 0,
+        "sb": "yes",
+        "tol": 1e-8,
+        "max_iter": 50 if horizon < 1000 else 500,
+        "bound_relax_factor": 0,
+    }
+    solver = ca.nlpsol(
+        "plan",
+        "ipopt",
+        program,
+        {"ipopt": quiet, "expand": horizon < 1000, "print_time": False, "show_eval_warnings": False},
+    )
+    low, high = (
+        np.tile((side - centre) / scale, horizon)
+        for side in np.r_[problem.u_bounds, problem.limits + problem.goal[:, None]].T
+    )
 
     def optimum(x0, states, inputs):
         states = np.where(problem.period > 0, np.unwrap(states, axis=0), states)
         guess = np.clip(np.nan_to_num((np.c_[inputs, states[1:]] - centre) / scale).ravel(), low, high)
         found = solver(x0=guess, p=x0, lbx=low, ubx=high, lbg=0, ubg=0)
-        settled = np.abs(problem.error(problem.goal + found["x"].full()[-n:, 0] * problem.x_scale) / problem.x_scale).max() < 1e-2
+        settled = (
+            np.abs(problem.error(problem.goal + found["x"].full()[-n:, 0] * problem.x_scale) / problem.x_scale).max()
+            < 1e-2
+        )
         return float(found["f"]) if solver.stats()["success"] and settled else np.inf
 
     return optimum

@@ -48,4 +48,8 @@ def score(problem, law, starts, optimal, steps=600):
     """How many starts come home, and their mean gap to the optimum in percent."""
     costs = true_costs(problem, law, starts, steps)
     home = costs < np.inf
-    return {"gaps": (100 * (costs / optimal - 1)).tolist(), "home": int(home.sum()), "gap %": float(100 * np.mean(costs[home] / optimal[home] - 1))}
+    return {
+        "gaps": (100 * (costs / optimal - 1)).tolist(),
+        "home": int(home.sum()),
+        "gap %": float(100 * np.mean(costs[home] / optimal[home] - 1)),
+    }

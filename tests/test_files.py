@@ -58,9 +58,10 @@ def test_a_saved_law_runs_without_jax_or_scipy(saved):
 
 def test_a_version_1_file_opens():
     loaded = tt.load(Path(__file__).with_name("version-1.trimtab"))
-    run = tt.simulate(loaded.controller, [0.1, 0], 300)
+    run = tt.simulate(loaded.controller, [0.01, 0], 300)
     assert (
-        loaded.controller.problem.plant.states == ("angle", "rate") and 0 < run.cost <= loaded.cost_bound([0.1, 0]) < 5
+        loaded.controller.problem.plant.states == ("angle", "rate")
+        and 0 < run.cost <= loaded.cost_bound([0.01, 0]) < 0.05
     )
     np.testing.assert_allclose(loaded.controller.K, [[18.6103, 5.8485]], rtol=1e-4)
 

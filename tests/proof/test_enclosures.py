@@ -107,7 +107,9 @@ def test_hull_holds_both(centres, widths, seed):
 compiled_hull = compiled(hull)
 
 
-@pytest.mark.parametrize("name", ["sin", "tanh", "exp", "recip", "sqrt", "log", "atan", "mul", "network", "mixed"])
+@pytest.mark.parametrize(
+    "name", ["sin", "tanh", "exp", "recip", "sqrt", "log", "atan", "mul", "network", "mixed", "table"]
+)
 def test_error_is_second_order(name):
     wide, narrow = (
         np.asarray(

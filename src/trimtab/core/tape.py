@@ -4,7 +4,7 @@ A tape means its operations in real arithmetic. An operation on an undefined val
 except in the branch that `where` does not take.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -45,6 +45,14 @@ class Node(NamedTuple):
     inverts_matrix: bool = False  # marks 1 / determinant, so that a pole can be called by its name
     table: Table | None = None
 
+    def evaluate(self, args: list[Any], xp: Any) -> Any:
+        if self.op != "linear":
+            return (self.table or OPERATIONS[self.op])(xp, *args)
+        terms = [a if w == 1 else w * a for w, a in zip(self.weights, args, strict=True)]
+        if self.bias or not terms:
+            terms.append(self.bias)
+        return sum(terms[1:], terms[0])
+
 
 @dataclass(frozen=True)
 class Tape:
@@ -61,18 +69,12 @@ class Tape:
             values.append(apply(node, [values[i] for i in node.args]))
         return [values[i] for i in self.outputs]
 
-    def evaluate(self, inputs: Sequence[Any], xp: Any) -> Any:
-        """The outputs, stacked on a first axis, from one array an input."""
+    def evaluate(self, inputs: Sequence[Any], xp: Any, keep: Mapping[Node, Callable[[Any], Any]] | None = None) -> Any:
+        """The outputs, stacked on a first axis, from one array an input. `keep` may wrap some nodes' values."""
 
         def apply(node: Node, args: list[Any]) -> Any:
-            if node.table:
-                return node.table(xp, *args)
-            if node.op != "linear":
-                return OPERATIONS[node.op](xp, *args)
-            terms = [a if w == 1 else w * a for w, a in zip(node.weights, args, strict=True)]
-            if node.bias or not terms:
-                terms.append(node.bias)
-            return sum(terms[1:], terms[0])
+            value = node.evaluate(args, xp)
+            return keep[node](value) if keep and node in keep else value
 
         shape = xp.shape(inputs[0])
         return xp.stack([xp.broadcast_to(value, shape) for value in self.run(inputs, apply)])

@@ -59,7 +59,9 @@ def _record(function: Callable[..., Any], sizes: Sequence[int], outputs: int | N
         for depth in reversed(range(len(decided), len(taken))):
             test = Scalar(recorder, taken[depth][0])
             others = run({**dict(taken[:depth]), test.index: False})
-            values = [a if a.index == b.index else test.apply("where", a, b) for a, b in zip(values, others, strict=True)]
+            values = [
+                a if a.index == b.index else test.apply("where", a, b) for a, b in zip(values, others, strict=True)
+            ]
         return values
 
     return recorder.finish(run({}))

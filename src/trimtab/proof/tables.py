@@ -41,6 +41,17 @@ class Slopes(NamedTuple):
         count = reduce(jnp.maximum, counts)
         level = sum(count > 2**level for level in range(len(self.least) - 1))
         least, most = (jnp.moveaxis(side[level, *firsts], -1, 0) for side in (self.least, self.most))
-        doubt = (most - least) / 2 + ROUNDING * (jnp.abs(most) + jnp.abs(least))
-        error = sum(d * radius for d, radius in zip(doubt, radii, strict=True)) + ROUNDING * jnp.abs(self.values).max()
-        return Line(interpolate(self.values, centres, jnp), tuple((most + least) / 2), error)
+
+        def at(axis: int, position: Array) -> Array:
+            return interpolate(self.values, [*centres[:axis], position, *centres[axis + 1 :]], jnp)
+
+        # Within one cell, a slope changes only with the other axes, by at most most - least a unit.
+        local = jnp.stack([at(axis, first + 0.0) - at(axis, first - 1.0) for axis, first in enumerate(firsts)])
+        reach = jnp.stack(radii)
+        others = jnp.stack([sum(radii[:axis] + radii[axis + 1 :], 0 * reach[0]) for axis in range(len(radii))])
+        slopes = jnp.where(count == 1, local, (most + least) / 2)
+        doubt = (most - least) * jnp.where(count == 1, others, 0.5) + ROUNDING * (jnp.abs(most) + jnp.abs(least))
+        largest = ROUNDING * jnp.abs(self.values).max()
+        return Line(
+            interpolate(self.values, centres, jnp), tuple(slopes), ((doubt + largest) * reach).sum(axis=0) + largest
+        )

@@ -96,7 +96,7 @@ class System:
     def moved(self, z: Any, v: Any, xp: Any) -> Any:
         """The next state, unwrapped. The plant runs in float64, since its goal may dwarf its box."""
         u = list(self.trim + self.u_scale * v)
-        x = xp.repeated(lambda x: self.substep.evaluate([*x, *u], xp), self.repeats, self.goal + self.x_scale * z)
+        x = xp.repeated(lambda x: xp.run(self.substep, [*x, *u]), self.repeats, self.goal + self.x_scale * z)
         return ((x - self.goal) / self.x_scale).astype(z.dtype)
 
     def stage_cost(self, z: Any, v: Any, xp: Any) -> Any:
@@ -108,7 +108,7 @@ class System:
         def own(system: System, z: Any, xp: Any) -> Any:
             assert system.state_cost is not None
             x = system.goal + system.x_scale * z
-            return (xp.maximum(system.state_cost.evaluate(list(x), xp), 0) / system.unit).astype(z.dtype)
+            return (xp.maximum(xp.run(system.state_cost, list(x)), 0) / system.unit).astype(z.dtype)
 
         return cost + xp.guarded(own)(self, z)[0]
 
@@ -160,7 +160,7 @@ _MARGIN = 0.2  # of the softness: how far inside a limit the fall-off begins
 
 
 class _NumPy:
-    """NumPy, with the two extras that the functions above ask of a namespace."""
+    """NumPy, with the extras that the functions above ask of a namespace."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(np, name)
@@ -170,6 +170,10 @@ class _NumPy:
         for _ in range(times):
             value = function(value)
         return value
+
+    @staticmethod
+    def run(tape: Tape, inputs: list[Any]) -> Any:
+        return tape.evaluate(inputs, np)
 
     def guarded(self, function: Any) -> Any:
         return lambda system, value: function(system, value, self)

@@ -1,6 +1,7 @@
 """JAX as a namespace for `bellman.System`, made safe and quick to differentiate."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -9,11 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..core.tape import Tape
 from ..core.xla import stored
 from .bellman import System
 
 jax.tree_util.register_dataclass(System)
 
+_SHARED = 3  # operations
 _SINE = [(-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(7)]
 
 
@@ -46,6 +49,17 @@ class _Jax:
     @staticmethod
     def repeated(function: Callable[[Array], Array], times: int, value: Array) -> Array:
         return function(value) if times == 1 else jax.lax.fori_loop(0, times, lambda _, x: function(x), value)
+
+    def run(self, tape: Tape, inputs: list[Array]) -> Array:
+        """With each large shared expression stored, or XLA would compute it again for every reader."""
+        readers = Counter(i for reads in (*(node.args for node in tape.nodes), tape.outputs) for i in set(reads))
+        sizes, keep = [0] * tape.inputs, {}
+        for index, node in enumerate(tape.nodes, tape.inputs):
+            size = sum(sizes[i] for i in set(node.args)) + bool(node.args)
+            if size >= _SHARED and readers[index] > 1:
+                keep[node], size = stored, 0
+            sizes.append(size)
+        return tape.evaluate(inputs, self, keep)
 
     def guarded(self, function: Callable[[System, Array, Any], Array]) -> Callable[[System, Array], Array]:
         """The user's function, differentiated forwards: backwards, a NaN in an untaken branch would leak."""
