@@ -5,6 +5,7 @@ from plants import EXACT, attack, box, continuous, discrete, law, linear, period
 from problems import PROBLEMS
 
 import trimtab as tt
+from trimtab.model.evaluation import compare
 from trimtab.synthesis import solve as driver
 
 QUICK = tt.Network(steps=2500)
@@ -70,10 +71,20 @@ def test_an_optimal_start_is_not_made_worse():
     assert true_costs(controller, x).mean() <= true_costs(tt.lqr(problem), x).mean() * (1 + 1e-9)
 
 
-def test_a_worse_law_is_an_error():
+def test_a_worse_law_is_an_error(monkeypatch):
     problem = linear(x_bounds=box(2, 2))
+    monkeypatch.setattr(driver, "controller_of", lambda *_: law(problem, lambda x: -0.1 * x[0] - 5 * x[1]))
     with pytest.raises(tt.SolveError, match="made the law worse"):
-        driver._no_worse(law(problem, lambda x: -0.1 * x[0] - 5 * x[1]), driver.set_up(problem, "value", None, 0), "")
+        tt.solve(problem, critic=tt.Polynomial(2))
+
+
+def test_a_cheaper_law_that_loses_starts_is_not_returned(monkeypatch):
+    problem = discrete(lambda x, u: 1.25 * x + u, x_bounds=box(3.9), u_bounds=box(1))
+    timid = law(problem, lambda x: np.clip(-0.82 * x, -0.955, 0.955))  # it cannot hold |x| > 3.82
+    monkeypatch.setattr(driver, "controller_of", lambda *_: timid)
+    monkeypatch.setattr(driver, "compare", lambda *args: compare(*args)._replace(cost_ratio=0.9))
+    with pytest.warns(tt.TrimtabWarning, match="starting law is kept"):
+        assert tt.solve(problem, critic=tt.Network(steps=300))(3.85) == -1
 
 
 def test_a_critic_that_cannot_cope_is_named():

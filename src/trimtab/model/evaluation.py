@@ -92,6 +92,7 @@ class Comparison(NamedTuple):
     start_home: int
     cost_ratio: float  # of the mean costs, where both come home
     homing: Floats  # the starts from which the learned law does
+    lost: Floats  # and those from which only the start does
 
 
 def compare(learned: Controller, start: Controller, random: np.random.Generator) -> Comparison:
@@ -102,7 +103,9 @@ def compare(learned: Controller, start: Controller, random: np.random.Generator)
     new, old = costs(learned, e), costs(start, e)
     both = new.home & old.home
     ratio = new.cost[both].sum() / old.cost[both].sum() if old.cost[both].any() else 1.0
-    return Comparison(_FRESH, int(new.home.sum()), int(old.home.sum()), float(ratio), e[new.home])
+    return Comparison(
+        _FRESH, int(new.home.sum()), int(old.home.sum()), float(ratio), e[new.home], e[old.home & ~new.home]
+    )
 
 
 def integration_error(controller: Controller, e: Floats) -> float | None:

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from ..core.arrays import positive
 from ..core.errors import ProofError
+from ..core.machine import cores
 from ..core.progress import Progress, silent
 from ..core.sampling import spread
-from ..core.machine import cores
 from ..model.controller import Controller
 from ..model.evaluation import integration_error, settling_steps
 from ..model.simulation import check_controller

@@ -56,8 +56,10 @@ class NeuralScheme(Scheme):
         self.actor = learner(networks.fresh_layers(self.random, inputs, width, depth))
         self.critic = learner(networks.fresh_layers(self.random, inputs, max(32, 3 * width // 2), 3, spare=1))
         plant_work = len(self.system.substep.nodes) * self.system.repeats * (n + m)
-        self.steps = steps or (10_000 if setup.provable else 20_000) * max(0.25, min(1, _HEAVY / (1 + plant_work)))
-        self._imitating = False
+        self.steps = steps or (10_000 if setup.provable else 18_000 if n <= 3 else 24_000) * max(
+            0.25, min(1, _HEAVY / (1 + plant_work))
+        )
+        self._imitating, self._failures = False, np.zeros((n, 0))
         self.done = 0.0 if self.quick else None
         self._clock: float | None = None
 
@@ -94,6 +96,11 @@ class NeuralScheme(Scheme):
             self._train(_BLOCKS_AN_ITERATE, actor=self.quick, critic=True, live=self.quick and bool(self.tail))
         self.tail = np.float32(1)
 
+    def practise(self, z: Floats) -> bool:
+        self._failures = np.c_[self._failures, z]
+        self._train(3 * _BLOCKS_AN_ITERATE, actor=True, critic=True, live=True)
+        return True
+
     def _train(self, blocks: int, actor: bool, critic: bool, live: bool) -> None:
         """`live` backs up the critic as it learns, and not as it was before these blocks."""
         smoothing = np.float32(_SMOOTHING) if self.setup.provable else None
@@ -128,11 +135,13 @@ class NeuralScheme(Scheme):
     def _schedule(self, begun: float, share: float) -> tuple[Any, Any]:
         """The next block's learning rates and softness."""
         within = np.arange(_BLOCK, dtype=np.float32) / _BLOCK
-        if self.done is None:
-            return _RATE * (1 - begun - share * within), np.full_like(within, _HARDEST)
-        done = np.minimum(self.done + within * _BLOCK / self.steps, 1)
-        self.done += _BLOCK / self.steps
-        if self.setup.deadline is not None and self.done > 3 * _BLOCK / self.steps:  # by now it is compiled
+        if self.done is None or self._failures.size:
+            return _RATE / (10 if self._failures.size else 1) * (1 - begun - share * within), np.full_like(
+                within, _HARDEST
+            )
+        stride = self.pace * _BLOCK / self.steps
+        done, self.done = np.minimum(self.done + within * stride, 1), self.done + stride
+        if self.setup.deadline is not None and self.done > 3 * stride:  # by now it is compiled
             now = time.monotonic()
             self._clock = self._clock or now
             self.done = max(self.done, (now - self._clock) / max(self.setup.deadline - self._clock, 1e-9))
@@ -150,6 +159,9 @@ class NeuralScheme(Scheme):
         # one would stall there. Training on that very state moves the switch aside.
         opposites = self.system.scaled(self.problem.opposites)
         z[..., batch - opposites.shape[1] :] = opposites
+        if self._failures.size:
+            again = self.random.choice(self._failures.T, (steps, DUELS)).transpose(0, 2, 1)
+            z[..., 2 * DUELS : 3 * DUELS] = again + self.random.normal(0, 0.005, again.shape)
         return z.astype(np.float32)
 
     def _fit_states(self) -> Floats:

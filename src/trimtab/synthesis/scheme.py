@@ -33,6 +33,7 @@ class Scheme(ABC):
     settled = 1e-4  # the relative change in V at which `solve` stops
     is_unbounded = False  # whether V ignores the cost of failure as its ceiling
     done: float | None = None  # how far through a planned schedule it is, if it does not run until V settles
+    pace = 1  # how fast it goes through that schedule
 
     @abstractmethod
     def evaluate_start(self, tolerance: float) -> None:
@@ -49,6 +50,10 @@ class Scheme(ABC):
     @abstractmethod
     def update(self) -> None:
         """Back V up under the law: to convergence in policy iteration, else by the look-ahead."""
+
+    def practise(self, z: Floats) -> bool:
+        """Work a little more on these starts, from which the law fails. Returns whether it can."""
+        return False
 
     @abstractmethod
     def value(self, z: Floats) -> Floats: ...

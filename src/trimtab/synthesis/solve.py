@@ -15,7 +15,7 @@ from ..core.arrays import Floats, floats, rows, whole
 from ..core.errors import ProblemError, SolveError, TrimtabWarning
 from ..core.progress import Progress, silent
 from ..model.controller import Controller, Iteration
-from ..model.evaluation import admissible, compare, integration_error, recorded_law
+from ..model.evaluation import Comparison, compare, integration_error, recorded_law
 from ..model.problem import Problem
 from .bellman import System
 from .critics import Critic, Network
@@ -25,7 +25,7 @@ from .scheme import Scheme, Setup
 
 METHODS = ("stabilizing", "value", "policy")
 _MOST_ITERATES = 20_000
-_REVIEWS = (3, 8, 16)  # iterates after which the cost of failure is raised, if runs come near it
+_REVIEWS = (3, 8, 16)  # iterates after which the law so far is run, to see how learning is going
 
 Law = Controller | Callable[..., Any]
 
@@ -149,7 +149,7 @@ def learn(setup: Setup, critic: Critic | None, progress: Progress) -> Controller
         change = history[-1].change
         if len(history) in _REVIEWS and not scheme.is_unbounded and setup.method != "value":
             with suppress(ProblemError):  # an iterate that is not admissible has no costs to go by
-                scheme.system = scheme.system.above_costs_of(replace(setup.start, law=scheme.law_tape()))
+                _review(setup, scheme, replace(setup.start, law=scheme.law_tape()))
         done = scheme.done if scheme.done is not None else math.log(change + 1e-300) / math.log(scheme.settled)
         progress("Learning", min(max(0.0, done), 1.0), f"iterate {len(history) - 1}")
         if len(history) > 200 and change >= min(row.change for row in history[1:-100]) and scheme.done is None:
@@ -162,17 +162,30 @@ def learn(setup: Setup, critic: Critic | None, progress: Progress) -> Controller
         raise SolveError(
             f"The value stalled: after {len(history)} iterations it still changes by {history[-1].change:.1%}. {scheme.advice}"
         )
-    return _no_worse(controller_of(setup, scheme, history), setup, scheme.advice)
+    for tries_left in (2, 1, 0):
+        learned = controller_of(setup, scheme, history)
+        try:
+            result = compare(learned, setup.start, setup.random)
+        except ProblemError:
+            raise SolveError(f"The learned law does not stabilise the goal. {scheme.advice}") from None
+        if result.home >= result.start_home or not (tries_left and scheme.practise(setup.system.scaled(result.lost))):
+            break
+    return _no_worse(learned, result, setup, scheme.advice)
 
 
-def _no_worse(learned: Controller, setup: Setup, advice: str) -> Controller:
+def _review(setup: Setup, scheme: Scheme, law: Controller) -> None:
+    """Keep failure dear, and spend less on a problem whose start turns out to be nearly optimal."""
+    scheme.system = scheme.system.above_costs_of(law)
+    if scheme.done is not None and scheme.done > 0.1 and scheme.pace == 1:
+        result = compare(law, setup.start, setup.random)
+        if abs(result.home - result.start_home) <= 0.01 * result.start_home and abs(result.cost_ratio - 1) < 0.03:
+            scheme.pace = 3
+
+
+def _no_worse(learned: Controller, result: Comparison, setup: Setup, advice: str) -> Controller:
     """The learned law, or the start where that is as good already."""
-    try:
-        admissible(learned)
-    except ProblemError:
-        raise SolveError(f"The learned law does not stabilise the goal. {advice}") from None
-    result = compare(learned, setup.start, setup.random)
-    if result.home >= result.start_home and result.cost_ratio <= 1:
+    # A law for `design` is judged by its certificate, so a sliver at the basin's edge does not rule it out.
+    if result.home >= result.start_home * (0.99 if setup.provable else 1) and result.cost_ratio <= 1:
         if not setup.provable:  # else the proof reports it
             integration_error(learned, result.homing)
         return learned
@@ -182,7 +195,7 @@ def _no_worse(learned: Controller, setup: Setup, advice: str) -> Controller:
     )
     if result.home < 0.97 * result.start_home or result.cost_ratio > 1.03:
         raise SolveError(f"Learning made the law worse. {summary} {advice}")
-    if result.cost_ratio < 0.99 or result.home > 1.01 * result.start_home:
+    if result.cost_ratio < 0.999 or result.home > 1.01 * result.start_home:
         warnings.warn(f"{summary} The starting law is kept.", TrimtabWarning, stacklevel=4)
     return replace(learned, law=setup.start.law)
 

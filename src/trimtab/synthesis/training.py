@@ -94,10 +94,14 @@ def _rollout_loss(actor: Array, system: System, objective: Objective, z: Array, 
     logs = jnp.log(value + 1e-6)
     won_by = jax.lax.stop_gradient(jnp.clip(logs[_OPPONENTS] - logs[_RIVALS] - 0.005, 0, 3))
     unlike = jnp.sqrt(1 + _misses(system, inputs, openings) ** 2).sum(axis=1, where=opening[:, None]).sum(axis=0)
-    loss = (logs[_FOLLOWERS].sum() + 2 * (won_by * unlike[_RIVALS]).sum()) / BATCH
+    second = states[1] if len(states) > 1 else ends
+    one_step = jnp.log(system.backup(costs[0], survivals[0], objective.tail * jnp.exp(read(second))) + 1e-6)
+    # A run that is lost has no gradient of its own, but the critic knows which way safety lies.
+    rescue = jnp.where(value > system.failure / 2, one_step, 0)
+    loss = ((logs + rescue)[_FOLLOWERS].sum() + 2 * (won_by * unlike[_RIVALS]).sum()) / BATCH
     if objective.smoothing is not None:
         loss += objective.smoothing * networks.roughness(system, actor, jax.lax.stop_gradient(ends), JAX)
-    surprise = jnp.where(value < system.failure / 2, jnp.minimum(jnp.abs(logs - read(z)), 1), 0)
+    surprise = jnp.minimum(jnp.abs(logs - one_step), 1)
     surprise = surprise.at[_OPPONENTS].set(jnp.where(batch.resume[_OPPONENTS], 0, surprise[_OPPONENTS]) + won_by)
     return loss, _Runs(states, values, ends, survivals.prod(axis=0), surprise)
 
