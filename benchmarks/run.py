@@ -13,7 +13,8 @@ import timeit
 
 SOLVED = ["pendulum", "reactor", "cartpole", "quadrotor"]
 ROWS = {
-    "design": ["pendulum", "reactor", "pendulum_large", "pendulum_small", "path_large", "path_small", "boost", "maglev", "trailer"],
+    "design": ["pendulum", "reactor", "pendulum_large", "pendulum_small", "path_large", "path_small",
+               "boost", "maglev", "trailer"],
     "solve": [*SOLVED, "boost", "maglev", "trailer", "arm", "pendulum_500hz", "quadrotor_12"],
     "seeds": [f"{name}:{seed}" for name in SOLVED for seed in range(1, 5)],
     "grid": ["trimtab", "quantecon", "drake"],

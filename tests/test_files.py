@@ -51,7 +51,9 @@ def test_pickling_for_worker_processes():
 
 
 def test_a_saved_law_runs_without_jax_or_scipy(saved):
-    code = "import sys, trimtab; c = trimtab.load(sys.argv[1]); print(c.controller(1), {'jax', 'scipy'} & set(sys.modules))"
+    code = (
+        "import sys, trimtab as t; u = t.load(sys.argv[1]).controller(1); print(u, {'jax', 'scipy'} & {*sys.modules})"
+    )
     printed = subprocess.run([sys.executable, "-c", code, saved], capture_output=True, text=True, check=True).stdout
     assert printed.strip() == f"{certificate().controller(1)} set()"
 

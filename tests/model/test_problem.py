@@ -57,12 +57,17 @@ GAINS = {
     "rank-one Q": (lambda: linear(Q=np.outer([0.6, 0.9], [0.6, 0.9])), [0.55895, 1.3494]),
     "cross term": (lambda: linear(N=[0.5, 0.2]), [0.93971, 1.3709]),
     "bad units": (
-        lambda: linear(np.array([[1, 1e8], [0, 1]]), np.array([[5000], [1e-4]]), Q=[1e-12, 1e6], x_bounds=box(1e7, 1e-2)),
+        lambda: linear(
+            np.array([[1, 1e8], [0, 1]]), np.array([[5000], [1e-4]]), Q=[1e-12, 1e6], x_bounds=box(1e7, 1e-2)
+        ),
         [9.1707e-7, 1635.6],
     ),
     "tiny cost": (lambda: linear(Q=1e-8, R=1e-8), [0.91707, 1.6356]),
     "very wide limits": (lambda: linear(x_bounds=box(1e6, 1e6), u_bounds=box(1e9)), [0.91707, 1.6356]),
-    "no limits": (lambda: linear(x_bounds=[(None, None), (-np.inf, np.inf)], u_bounds=box(np.inf), domain=box(1, 1)), [0.91707, 1.6356]),
+    "no limits": (
+        lambda: linear(x_bounds=[(None, None), (-np.inf, np.inf)], u_bounds=box(np.inf), domain=box(1, 1)),
+        [0.91707, 1.6356],
+    ),
     "function Q": (lambda: linear(Q=lambda x: 2 - 2 * np.cos(x[0]) + x[1] ** 2 + x[1] ** 4), [0.91707, 1.6356]),
     "stiff": (lambda: continuous(stiff, 0.01), [2.2123, 0.0011056]),
     "found trim": (tank, [0.68527]),
@@ -74,9 +79,12 @@ GAINS = {
     "math.sin": (lambda: continuous(with_math, 0.05, goal=[0, 0]), [18.562, 5.9251]),
     "branches": (lambda: continuous(branches, 0.05), [2.3314, 2.3314]),
     "mass matrix": (lambda: cart(3), [-0.91702, -72.059, -2.9249, -19.525]),
-    "NaN in an untaken branch": (lambda: discrete(lambda x, u: x + u + np.where(x > 20, np.sqrt(x - 20), 0)), [0.61803]),
+    "NaN in an untaken branch": (
+        lambda: discrete(lambda x, u: x + u + np.where(x > 20, np.sqrt(x - 20), 0)),
+        [0.61803],
+    ),
     "large goal": (lambda: discrete(lambda x, u: x + u, goal=1e5, x_bounds=(99999, 100001)), [0.61803]),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", GAINS)

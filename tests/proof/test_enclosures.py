@@ -128,8 +128,17 @@ def test_undefined_survives_clipping_and_cancelling_but_not_an_untaken_branch():
 
 @pytest.mark.parametrize(
     ("name", "low", "high"),
-    [("sin", -8, 15), ("cos", -8, 15), ("tanh", -30, 2), ("exp", -20, 2.1), ("log", -80, 60), ("sqrt", -80, 60), ("arctan", -30, 30), ("reciprocal", -60, 60)],
-)  # fmt: skip
+    [
+        ("sin", -8, 15),
+        ("cos", -8, 15),
+        ("tanh", -30, 2),
+        ("exp", -20, 2.1),
+        ("log", -80, 60),
+        ("sqrt", -80, 60),
+        ("arctan", -30, 30),
+        ("reciprocal", -60, 60),
+    ],
+)
 def test_this_backends_functions_use_little_of_the_rounding_margin(name, low, high):
     random = np.random.default_rng(0)
     x = np.r_[10 ** random.uniform(low, high, 3000), random.uniform(0, 20, 3000), np.pi / 2 * np.arange(1, 200)]

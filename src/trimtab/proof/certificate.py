@@ -103,7 +103,7 @@ class Certificate:
                 + (
                     ""
                     if error is None
-                    else f" In the region, a sample's error is an estimated {error:.2g} half-widths of the box at worst."
+                    else f" A sample's error in the region is estimated at {error:.2g} half-widths of the box or less."
                 )
             )
         if problem.residual.any():

@@ -81,7 +81,7 @@ class Tree:
         return sum(float(np.diff(boxes)[..., 0].prod(axis=1).sum()) for boxes in self.cells()) * (1 - 1e-9)
 
     @cached_property
-    def _routes(self) -> tuple[Floats, Ints, frozen]:
+    def _routes(self) -> tuple[Floats, Ints]:
         """Where each node is cut, and its lower child."""
         cuts = [boxes[np.arange(len(boxes)), self.axes[nodes]].mean(axis=-1) for nodes, boxes in self.levels()]
         return np.concatenate(cuts), 2 * np.cumsum(self.axes != LEAF) - 1

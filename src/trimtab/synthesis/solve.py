@@ -160,7 +160,8 @@ def learn(setup: Setup, critic: Critic | None, progress: Progress) -> Controller
         raise SolveError(f"The value diverged after {len(history)} iterations. {scheme.advice}")
     if scheme.done is None and not history[-1].change <= 1e-2:
         raise SolveError(
-            f"The value stalled: after {len(history)} iterations it still changes by {history[-1].change:.1%}. {scheme.advice}"
+            f"The value stalled: after {len(history)} iterations it still changes by {history[-1].change:.1%}. "
+            + scheme.advice
         )
     for tries_left in (2, 1, 0):
         learned = controller_of(setup, scheme, history)
