@@ -22,8 +22,7 @@ from .optimiser import Learner, descend
 DUELS = 32
 BATCH = 192  # lanes: the rivals, their opponents, then the rest
 _RIVALS, _OPPONENTS, _FOLLOWERS = slice(DUELS), slice(DUELS, 2 * DUELS), slice(DUELS, None)
-# Weights in the actor's loss, beside 1 for the whole rollout. The critic, unlike a rollout, feels jumps.
-_ONE_STEP, _RIVALRY, _ASTRAY = 0.07, 2.0, 0.03
+_RIVALRY, _ASTRAY = 2.0, 0.05  # weights in the actor's loss, beside 1 for a rollout's log cost
 _STEEPEST = 50.0  # a run's log cost is taken to change by at most this, for each relative change of state
 
 
@@ -96,17 +95,15 @@ def _rollout_loss(actor: Array, system: System, objective: Objective, z: Array, 
     logs = jnp.log(value + 1e-6)
     won_by = jax.lax.stop_gradient(jnp.clip(logs[_OPPONENTS] - logs[_RIVALS] - 0.005, 0, 3))
     unlike = jnp.sqrt(1 + _misses(system, inputs, openings) ** 2).sum(axis=1, where=opening[:, None]).sum(axis=0)
-    second = states[1] if len(states) > 1 else ends
-    one_step = jnp.log(system.backup(costs[0], survivals[0], objective.tail * jnp.exp(read(second))) + 1e-6)
     # A lost run has no useful gradient. Leaning it to saturated LQR keeps the edge of the start's basin.
     lost = value > system.failure / 2
     lqr = jnp.clip(-system.gain.astype(z.dtype) @ system.features(z, JAX)[: len(z)], *input_limits)
     astray = jnp.where(lost, jnp.sqrt(1 + _misses(system, inputs[0], lqr) ** 2).sum(axis=0), 0)
-    followers = logs + _ONE_STEP * one_step + _ASTRAY * astray
+    followers = logs + _ASTRAY * astray
     loss = (followers[_FOLLOWERS].sum() + _RIVALRY * (won_by * unlike[_RIVALS]).sum()) / BATCH
     if objective.smoothing is not None:
         loss += objective.smoothing * networks.roughness(system, actor, jax.lax.stop_gradient(ends), JAX)
-    surprise = jnp.where(lost, 0, jnp.minimum(jnp.abs(logs - one_step), 1))
+    surprise = jnp.where(lost, 0, jnp.minimum(jnp.abs(logs - read(z)), 1))
     surprise = surprise.at[_OPPONENTS].set(jnp.where(batch.resume[_OPPONENTS], 0, surprise[_OPPONENTS]) + won_by)
     return loss, _Runs(states, values, ends, survivals.prod(axis=0), surprise)
 

@@ -1,0 +1,16 @@
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize(
+    ("page", "printed"), [("README.md", "True"), ("docs/models.md", "[1.] [[0.685"), ("docs/methods.md", "nan")]
+)
+def test_the_pages_code_runs(page, printed, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL))
+    exec(code, {"__name__": "page"})
+    assert printed in capsys.readouterr().out
