@@ -54,9 +54,13 @@ class NeuralScheme(Scheme):
         width = max(width or (64 if n > 8 else 24 if setup.provable else 16 if n <= 3 else 48), inputs, m)
         depth = depth or (2 if setup.provable else 4 if n <= 3 else 3)
         self.actor = learner(networks.fresh_layers(self.random, inputs, width, depth))
-        self.critic = learner(networks.fresh_layers(self.random, inputs, max(32, 3 * width // 2), 3, spare=1))
+        self.critic = learner(
+            networks.fresh_layers(self.random, inputs, max(32 if setup.provable else 64, 3 * width // 2), 3, spare=1)
+        )
         plant_work = len(self.system.substep.nodes) * self.system.repeats * (n + m)
-        self.steps = steps or (10_000 if setup.provable else 20_000) * max(0.25, min(1, _HEAVY / (1 + plant_work)))
+        self.steps = steps or (10_000 if setup.provable else 16_000 if n <= 3 else 20_000) * max(
+            0.25, min(1, _HEAVY / (1 + plant_work))
+        )
         self._imitating, self._failures = False, np.zeros((n, 0))
         self.done = 0.0 if self.quick else None
         self._clock: float | None = None
