@@ -87,6 +87,12 @@ def test_a_cheaper_law_that_loses_starts_is_not_returned(monkeypatch):
         assert tt.solve(problem, critic=tt.Network(steps=300))(3.85) == -1
 
 
+def test_a_far_wider_basin_outweighs_a_little_cost(monkeypatch):
+    monkeypatch.setattr(driver, "compare", lambda *args: compare(*args)._replace(cost_ratio=1.02))
+    controller = tt.solve(PROBLEMS["pendulum"](), critic=tt.Grid(61))
+    assert np.isfinite(gaps(controller, "pendulum")).sum() > 35
+
+
 def test_a_critic_that_cannot_cope_is_named():
     with pytest.raises(tt.SolveError, match="features likely cannot represent"):
         tt.solve(periodic_upright(), critic=tt.Polynomial(4))

@@ -182,7 +182,7 @@ class Problem:
 
     @_constant
     def error_doubt(self) -> Floats:
-        """A bound on the rounding in `error` for states within a period of 0, besides that relative to the result."""
+        """A bound on the rounding in `error`, besides that which is relative to its result."""
         return 2.0**-48 * np.where(self.period > 0, self.period + np.abs(self.goal), 0)
 
     @_constant
@@ -291,8 +291,9 @@ class Problem:
 
     @np.errstate(all="ignore")
     def error(self, x: Floats) -> Floats:
-        """`error_terms`, for one state or for rows."""
-        return np.array(self.error_terms(x.T)).T
+        """`error_terms` for one state or for rows. fmod is exact, so it is accurate however many turns away x is."""
+        reduced = (np.fmod(s, period) if period else s for s, (_, period) in zip(x.T, self._wrapping, strict=True))
+        return np.array(self.error_terms(reduced)).T
 
     def __repr__(self) -> str:
         plant = self.plant

@@ -60,10 +60,7 @@ class Certificate:
         result = np.full(len(states), np.inf)
         for start in range(0, len(states), _CHUNK):
             inside = start + np.flatnonzero(within(states[start : start + _CHUNK], domain))
-            x = states[inside]
-            for i in problem.periodic:
-                x[:, i] = np.fmod(x[:, i], problem.period[i])  # exact, however many turns away it is
-            e = problem.error(x)
+            e = problem.error(states[inside])
             result[inside] = np.minimum(self.ellipsoid.cost_bound(e, problem.error_doubt), self.tree.cost_bound(e))
         return float(result[0]) if one else result
 

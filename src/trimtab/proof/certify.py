@@ -47,11 +47,9 @@ def certify(
     paving, pilots, longest, simulated = Paving(problem), None, 0, None
 
     def spent(since: float = started) -> float:
-        return (
-            run.work / _default_work(run.loop)
-            if deadline is None
-            else (time.monotonic() - since) / (deadline - started)
-        )
+        if deadline is None:
+            return run.work / _default_work(run.loop)
+        return (time.monotonic() - since) / (deadline - started)
 
     try:
         progress("Proving", 0.0, "compiling")

@@ -29,9 +29,9 @@ def prove_near_goal(controller: Controller) -> Ellipsoid:
                 "linearised loop has a pole on or outside the unit circle."
             )
         level = highest_level(controller.problem, loop.factor)
-        for _ in range(14):
+        for shrunk in range(14):
             if _decreases(controller, Ellipsoid(loop.factor, level, share)):
-                larger = (Ellipsoid(loop.factor, level * times, share) for times in (8, 4, 2) if _)
+                larger = (Ellipsoid(loop.factor, level * times, share) for times in (8, 4, 2) if shrunk)
                 return next((e for e in larger if _decreases(controller, e)), Ellipsoid(loop.factor, level, share))
             level /= 16
     raise ProofError(

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -30,6 +30,20 @@ _HEAVY = 8000  # operations in a step's Jacobian, past which fewer gradient step
 _FIT_STATES, _FIT_BLOCKS, _FIT_BATCH = 8192, 40, 512
 
 
+class _Size(NamedTuple):
+    width: int
+    depth: int
+    critic_width: int
+    steps: int
+
+
+def _usual_size(states: int, provable: bool) -> _Size:
+    """Depth gives sharp switches for few neurons, but each layer loosens the prover's enclosures."""
+    if provable:
+        return _Size(24 if states <= 8 else 64, 2, 32, 10_000)
+    return _Size(16, 4, 64, 16_000) if states <= 3 else _Size(48 if states <= 8 else 64, 3, 64, 20_000)
+
+
 class NeuralScheme(Scheme):
     """Given a look-ahead, it fits the actor and the critic in turn, as the paper does.
 
@@ -49,18 +63,13 @@ class NeuralScheme(Scheme):
         self.samples = self.system.scaled(spread(self.problem.box, 1024)) if setup.samples is None else setup.samples
 
         n, m = len(self.problem.goal), len(self.problem.trim)
-        inputs = n + len(self.problem.periodic)
-        # Depth gives sharp switches for few neurons, but each layer loosens the prover's enclosures.
-        width = max(width or (64 if n > 8 else 24 if setup.provable else 16 if n <= 3 else 48), inputs, m)
-        depth = depth or (2 if setup.provable else 4 if n <= 3 else 3)
-        self.actor = learner(networks.fresh_layers(self.random, inputs, width, depth))
-        self.critic = learner(
-            networks.fresh_layers(self.random, inputs, max(32 if setup.provable else 64, 3 * width // 2), 3, spare=1)
-        )
-        plant_work = len(self.system.substep.nodes) * self.system.repeats * (n + m)
-        self.steps = steps or (10_000 if setup.provable else 16_000 if n <= 3 else 20_000) * max(
-            0.25, min(1, _HEAVY / (1 + plant_work))
-        )
+        inputs, usual = n + len(self.problem.periodic), _usual_size(n, setup.provable)
+        width = max(width or usual.width, inputs, m)
+        self.actor = learner(networks.fresh_layers(self.random, inputs, width, depth or usual.depth))
+        critic_width = max(usual.critic_width, 3 * width // 2)
+        self.critic = learner(networks.fresh_layers(self.random, inputs, critic_width, 3, spare=1))
+        plant_work = 1 + len(self.system.substep.nodes) * self.system.repeats * (n + m)
+        self.steps = steps or usual.steps * max(0.25, min(1, _HEAVY / plant_work))
         self._imitating, self._failures = False, np.zeros((n, 0))
         self.done = 0.0 if self.quick else None
         self._clock: float | None = None
@@ -138,9 +147,8 @@ class NeuralScheme(Scheme):
         """The next block's learning rates and softness."""
         within = np.arange(_BLOCK, dtype=np.float32) / _BLOCK
         if self.done is None or self._failures.size:
-            return _RATE / (10 if self._failures.size else 1) * (1 - begun - share * within), np.full_like(
-                within, _HARDEST
-            )
+            highest = _RATE / 10 if self._failures.size else _RATE
+            return highest * (1 - begun - share * within), np.full_like(within, _HARDEST)
         stride = self.pace * _BLOCK / self.steps
         done, self.done = np.minimum(self.done + within * stride, 1), self.done + stride
         if self.setup.deadline is not None and self.done > 3 * stride:  # by now it is compiled
