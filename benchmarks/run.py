@@ -85,7 +85,7 @@ def calls(name):
     controller = tt.solve(problem, critic=tt.Network(steps=3000))  # of the default size
     learner, x = (
         tt.OnlineLearner(problem, tt.certify(tt.lqr(problem), seconds=8)),
-        problem.goal + 1e-3 * problem.x_scale,
+        problem.goal + 1e-7 * problem.x_scale,
     )
     batch = np.random.default_rng(0).uniform(*problem.domain.T, (1_000_000, len(x)))
 

@@ -41,7 +41,9 @@ def _usual_size(states: int, provable: bool) -> _Size:
     """Depth gives sharp switches for few neurons, but each layer loosens the prover's enclosures."""
     if provable:
         return _Size(24 if states <= 8 else 64, 2, 32, 10_000)
-    return _Size(16, 4, 64, 16_000) if states <= 3 else _Size(48 if states <= 8 else 64, 3, 64, 20_000)
+    if states > 8:
+        return _Size(64, 3, 64, 54_000)
+    return _Size(16, 4, 64, 16_000) if states <= 3 else _Size(48, 3, 64, 20_000)
 
 
 class NeuralScheme(Scheme):
@@ -116,7 +118,9 @@ class NeuralScheme(Scheme):
         """`live` backs up the critic as it learns, and not as it was before these blocks."""
         smoothing = np.float32(_SMOOTHING) if self.setup.provable else None
         steps = np.zeros(self.setup.lookahead or _LOOKAHEAD)
-        objective = training.Objective(self.pinned, self.critic.layers, self.tail, steps, smoothing)
+        # In many states the edge of the basin is everywhere, and would take all of the network's capacity.
+        hunts = np.bool_(len(self.problem.goal) <= 8)
+        objective = training.Objective(self.pinned, self.critic.layers, self.tail, steps, hunts, smoothing)
         fitting = None
         # BLAS's idle threads spin, and would take the second core.
         with ThreadPoolExecutor(1) as other_core, threadpool_limits(1):

@@ -33,6 +33,7 @@ class Objective(NamedTuple):
     critic: Any  # its layers
     tail: Any  # 0 for V = 0, else 1
     steps: Any  # only its length matters: the look-ahead
+    hunts: Any  # whether to spend effort on jumps and on the edge of the basin
     smoothing: Any  # the weight of the actor's roughness, or None
 
 
@@ -98,7 +99,7 @@ def _rollout_loss(actor: Array, system: System, objective: Objective, z: Array, 
     # A lost run has no useful gradient. Leaning it to saturated LQR keeps the edge of the start's basin.
     lost = value > system.failure / 2
     lqr = jnp.clip(-system.gain.astype(z.dtype) @ system.features(z, JAX)[: len(z)], *input_limits)
-    astray = jnp.where(lost, jnp.sqrt(1 + _misses(system, inputs[0], lqr) ** 2).sum(axis=0), 0)
+    astray = jnp.where(lost & objective.hunts, jnp.sqrt(1 + _misses(system, inputs[0], lqr) ** 2).sum(axis=0), 0)
     followers = logs + _ASTRAY * astray
     loss = (followers[_FOLLOWERS].sum() + _RIVALRY * (won_by * unlike[_RIVALS]).sum()) / BATCH
     if objective.smoothing is not None:
@@ -115,6 +116,7 @@ def improve_actor(system: System, objective: Objective, actor: Learner, block: B
     def step(state: Any, batch: Batch) -> Any:
         actor, ends, unfinished, grounds = state
         grounds = jnp.clip(grounds + batch.nudges, *system.box.astype(ends.dtype))
+        grounds = jnp.where(objective.hunts, grounds, batch.starts[:, _OPPONENTS])
         rest = jnp.where(batch.resume & unfinished, ends, batch.starts)[:, 2 * DUELS :]
         z = jnp.concatenate([grounds, grounds, rest], axis=1)
         gradient, runs = jax.grad(_rollout_loss, has_aux=True)(actor.layers, system, objective, z, batch)
