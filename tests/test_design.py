@@ -1,5 +1,6 @@
 """The main job, through the command and the library."""
 
+import _thread
 import dataclasses
 import subprocess
 import sys
@@ -72,6 +73,15 @@ def test_too_little_time_proves_the_start_and_leaves_jax_as_it_was():
         certificate = tt.design(problem, seconds=0.01)
     assert certificate.controller.law == tt.lqr(problem).law and certificate.contains(1e-3)
     assert not jax.config.jax_enable_x64
+
+
+def test_an_interrupt_while_learning_proves_the_start():
+    problem = discrete(lambda x, u: 0.5 * x + u)
+    with pytest.warns(tt.TrimtabWarning, match="Learning was interrupted"):
+        certificate = tt.design(
+            problem, progress=lambda phase, done, note: note == "compiling" and _thread.interrupt_main()
+        )
+    assert certificate.effort.stopped == "interrupted" and certificate.contains(1e-3)
 
 
 @pytest.mark.parametrize("states", [1, 3])

@@ -3,6 +3,7 @@
 import time
 import warnings
 from concurrent.futures import Executor, ThreadPoolExecutor, wait
+from dataclasses import replace
 from threading import Event
 
 from .core.arrays import positive
@@ -48,7 +49,8 @@ def design(
         reason = "Learning was interrupted." if interrupted else str(error)
         warnings.warn(f"{reason} This certificate is for the starting law.", TrimtabWarning, stacklevel=2)
         if interrupted:
-            return certify(setup.start, seconds=_AT_ONCE)
+            certificate = certify(setup.start, seconds=_AT_ONCE)
+            return replace(certificate, effort=certificate.effort._replace(stopped="interrupted"))
         controller = setup.start
     left = seconds and max(began + seconds - time.monotonic(), _AT_ONCE)
     return certify(controller, seconds=left, executor=executor, progress=progress)
