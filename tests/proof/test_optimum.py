@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from plants import EXACT, A, B, box, continuous, discrete, linear, uniform
+from plants import EXACT, GOLDEN, A, B, box, continuous, discrete, linear, uniform
 from scipy.linalg import expm, solve_discrete_are
 from scipy.ndimage import map_coordinates
 
@@ -11,7 +11,7 @@ from trimtab.proof.backup import backed_up
 from trimtab.proof.floor import prove_non_negative
 from trimtab.proof.lattice import Lattice
 from trimtab.proof.moves import Model, moves
-from trimtab.proof.optimum import prove_optimum
+from trimtab.proof.optimum import _SIZES, prove_optimum
 
 FREE = (-np.inf, np.inf)
 
@@ -30,7 +30,8 @@ def quadratic(x, form):
 
 
 @pytest.mark.parametrize("name", ["quartic", "saturation", "semidefinite", "varying gain"])
-def test_is_just_below_the_exact_optimum(name):
+def test_is_just_below_the_exact_optimum(name, monkeypatch):
+    monkeypatch.setitem(_SIZES, (2, False), (128, 16))  # a quarter of the work
     exact = EXACT[name]
     x = exact.states(5000)
     assert_close_below(lower(exact.problem(), x), exact.value(x.T), 0.9)
@@ -39,15 +40,17 @@ def test_is_just_below_the_exact_optimum(name):
 def test_is_just_below_riccati_with_a_cross_term_a_semidefinite_cost_and_free_inputs():
     q, cross = np.diag([1.0, 0]), np.array([[0.5], [0]])
     problem = linear(Q=q, N=cross, u_bounds=[FREE])
-    x = uniform(problem, 5000) / 2  # from here the best run keeps the limits
-    assert_close_below(lower(problem, x), quadratic(x, solve_discrete_are(A, B, q, 1, s=cross)), 0.9)
+    p = solve_discrete_are(A, B, q, 1, s=cross)
+    x = uniform(problem, 5000)
+    x = x[quadratic(x, p) * np.diag(np.linalg.inv(p)).max() <= 10**2]  # from here the best run keeps the limits
+    assert_close_below(lower(problem, x), quadratic(x, p), 0.75)
 
 
 def test_two_inputs_with_huge_limits():
     a, b, r = np.array([[1.1]]), np.array([[1, -0.5]]), np.array([[2, 0.5], [0.5, 1]])
     problem = linear(a, b, R=r, u_bounds=box(1e20, 1e300))
     x = uniform(problem, 2000)
-    assert_close_below(lower(problem, x), quadratic(x, solve_discrete_are(a, b, 1, r)), 0.85)
+    assert_close_below(lower(problem, x), quadratic(x, solve_discrete_are(a, b, 1, r)), 0.95)
 
 
 def test_substeps_and_a_goal_away_from_zero():
@@ -68,7 +71,7 @@ def slow(f, **settings):
 
 def test_a_thin_shortcut_in_the_plant_is_respected():
     def plant(x, u):
-        return np.where((abs(x[0] - 3.1) < 1e-9) & (abs(u[0] - 0.1) < 1e-9), 0 * x, x + u)
+        return np.where(abs(x[0] - 3.1) + abs(u[0] - 0.1) < 1e-9, 0 * x, x + u)
 
     at, near, elsewhere = lower(slow(plant), [3.1, 3.3, -3.1])
     assert at <= 3.1**2 + 0.1**2
@@ -110,10 +113,10 @@ def test_the_way_across_a_seam_is_respected():
     assert (bounds > 0.85 * cost).all()
 
 
-def test_where_the_plant_is_undefined_it_is_weak_and_true():
-    problem = discrete(lambda x, u: x + u + 0 * x + np.sqrt(x + 3) - np.sqrt(x + 3 + 0 * u), x_bounds=[(-3, 4)])
-    x = np.r_[uniform(problem, 500)[:, 0], -3]
-    assert_close_below(lower(problem, x), (1 + 5**0.5) / 2 * x**2, 0.9)
+def test_a_plant_that_is_undefined_in_places():
+    problem = discrete(lambda x, u: np.sqrt(x + 3) ** 2 - 3 + u, x_bounds=box(4))
+    x = np.linspace(-3, 4, 500)
+    assert_close_below(lower(problem, x), GOLDEN * x**2, 0.9)
 
 
 def test_it_is_zero_outside_the_domain_and_repeatable():

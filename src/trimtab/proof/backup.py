@@ -29,7 +29,8 @@ def backed_up(pyramid: Array, move: Move) -> list[Array]:
     """The function's values at the cell's corners. They are not negative, and are inf if no input is allowed."""
     n, cost = len(move.nodes), move.cost.rows(0)
     signs = [[2 * side - 1 for side in corner] for corner in corners(n)]
-    paid = [_at(cost, corner) - cost.error - sum(jnp.abs(cost.slope[n:])) for corner in signs]
+    base = stored(_least_in_bowl(cost.slope[n:], move.bowl) - cost.error)
+    paid = [_at(cost, corner) + base for corner in signs]
     least = stored(_lowest(paid))
     # 0 is a bound too, but only at all corners at once: a patch through the larger of the two would be too high.
     paid, least = stored(([jnp.where(least >= 0, p, 0) for p in paid], jnp.maximum(least, 0)))
@@ -43,7 +44,7 @@ def backed_up(pyramid: Array, move: Move) -> list[Array]:
 
     bottom = stored(jnp.maximum(_lowest(patch) - rounding, 0))
     level = [p + bottom for p in paid]
-    tilted = stored(_composed(cost, move.after, patch, signs, rounding))
+    tilted = stored(_composed(move, patch, signs, rounding))
     # Any blend of the two is a bound. Take as much of the tilted one as digs no pit.
     floor = bottom + least / 2
     pairs = list(zip(level, tilted, strict=True))
@@ -59,6 +60,15 @@ def _lowest(values: Iterable[Any]) -> Array:
 def _at(form: Forms, corner: list[int]) -> Array:
     """The form's middle at a corner of the cell."""
     return form.centre + sum(sign * form.slope[j] for j, sign in enumerate(corner))
+
+
+def _least_in_bowl(slopes: Iterable[Array], bowl: Array) -> Any:
+    """The least of sum(slope * s + weight * s^2), for each s from -1 to 1."""
+    terms = []
+    for slope, weight in zip(slopes, bowl, strict=True):
+        s = jnp.clip(-slope / (2 * weight + FLOOR), -1, 1)
+        terms.append((slope + weight * s) * s)
+    return sum(terms)
 
 
 def _read(pyramid: Array, nodes: Array) -> list[Array]:
@@ -92,14 +102,14 @@ def _line_under(values: list[Array], low: Array, high: Array, dip: Array) -> tup
     return jnp.where(rising, foot, top), jnp.where(rising, top, foot)
 
 
-def _composed(cost: Forms, after: Forms, patch: list[Array], signs: list[list[int]], rounding: Array) -> list[Array]:
+def _composed(move: Move, patch: list[Array], signs: list[list[int]], rounding: Array) -> list[Array]:
     """At each corner of the cell, a bound on cost + patch(p) over the inputs, where p is the next state.
 
     The patch is mean + slopes . p + twist * p[0] * p[1]. For one input and one value of each error, the sum is
     multilinear in the cell's symbols but for their squares, which `bend` covers.
     """
-    n, symbols = after.slope.shape[:2]
-    rows = [after.rows(axis) for axis in range(n)]
+    n, symbols = move.after.slope.shape[:2]
+    cost, rows = move.cost.rows(0), [move.after.rows(axis) for axis in range(n)]
 
     def moment(*axes: int) -> Any:
         return (
@@ -119,7 +129,6 @@ def _composed(cost: Forms, after: Forms, patch: list[Array], signs: list[list[in
         gradient = [slope + twist * other for slope, other in zip(slopes, reversed(p), strict=True)]
         bound = base + _at(cost, corner) + twist * p[0] * p[-1]
         bound += sum(slopes[a] * p[a] - abs(gradient[a]) * rows[a].error for a in range(n))
-        for j in range(n, symbols):
-            bound -= abs(cost.slope[j] + sum(gradient[a] * rows[a].slope[j] for a in range(n)))
-        bounds.append(bound)
+        in_inputs = [cost.slope[j] + sum(gradient[a] * rows[a].slope[j] for a in range(n)) for j in range(n, symbols)]
+        bounds.append(bound + _least_in_bowl(in_inputs, move.bowl))
     return bounds

@@ -55,17 +55,23 @@ def exit_costs(problem: Problem) -> Floats:
     return np.where(closed.T, np.inf, weights * problem.box.T**2 * (1 - ROUNDING))
 
 
-def input_range(problem: Problem, ceiling: Floats) -> Floats:
-    """Shape (2, m, ceilings): ends such that, in the domain, an allowed input beyond them costs the ceiling or more.
+def input_range(problem: Problem, farthest: Floats, ceiling: Floats) -> Floats:
+    """Shape (2, m, cells): ends such that, for |e| <= farthest, an allowed input beyond them costs the ceiling or more.
 
     With w = v + inv(R) N'e, the stage cost is w'Rw plus its least value, which is not negative.
     """
-    farthest = 2 * np.abs(problem.box).max(axis=1)
-    shift = np.sqrt(farthest @ np.abs(_refund(problem)) @ farthest)
+    shift = np.sqrt((farthest * (np.abs(_refund(problem)) @ farthest)).sum(axis=0))
     reach = (np.sqrt(ceiling) + shift) / np.sqrt(_weights(problem.R, len(problem.R)))[:, None]
     trim = problem.trim[:, None]
     reach += ROUNDING * (reach + np.abs(trim))
     return np.clip([trim - reach, trim + reach], *problem.u_bounds.T[:, :, None])
+
+
+def input_weights(problem: Problem) -> Floats:
+    """A diagonal that is at most R, by Gershgorin's discs."""
+    diagonal = np.diag(problem.R)
+    widest = (np.abs(problem.R) / np.outer(diagonal**0.5, diagonal**0.5)).sum(axis=1).max()
+    return diagonal * max(2 - widest - ROUNDING, 0)
 
 
 def prove_non_negative(problem: Problem) -> None:
@@ -135,9 +141,9 @@ def _positive_outside(problem: Problem, least: Tape, box: Floats, hole: float) -
 
 
 def box_forms(low: Array, high: Array) -> Forms:
-    """Forms with a symbol for each side of a box."""
-    slope = jnp.eye(len(low))[:, :, None] * (high - low) / 2
-    return Forms((low + high) / 2, slope, ROUNDING * (jnp.abs(low) + jnp.abs(high)))
+    """Forms with a symbol for each side of a box, and no error. They cover a little more than the box."""
+    half = (high - low) / 2 + ROUNDING * (jnp.abs(low) + jnp.abs(high))
+    return Forms((low + high) / 2, jnp.eye(len(low))[:, :, None] * half, jnp.zeros_like(low))
 
 
 def box_reach(slope: Array) -> Array:

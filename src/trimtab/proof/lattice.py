@@ -40,6 +40,11 @@ class Lattice(NamedTuple):
         """Those of each cell's first node, as columns. With one extra, those of all nodes."""
         return np.indices((self.count + extra,) * len(self.low)).reshape(len(self.low), -1)
 
+    def farthest(self) -> Floats:
+        """Shape (n, cells): a bound on |e| in each cell."""
+        side = self.width / self.count
+        return np.abs(self.low + (self.indexes() + 0.5) * side) + side
+
     def at_corners(self, values: Floats) -> Floats:
         """Shape (corners, cells)."""
         return np.stack([values[self._nodes(corner)].ravel() for corner in corners(values.ndim)])

@@ -26,11 +26,14 @@ from .moves import Model, Move, moves
 from .rules import ROUNDING
 
 MOST_STATES = 2
+# Cells along an axis, and boxes of inputs for each cell, by the number of states and whether there are several inputs.
+_SIZES = {(1, False): (4096, 32), (1, True): (1024, 128), (2, False): (256, 16), (2, True): (128, 64)}
 _REFINEMENTS = 4
-_CELLS = 256  # in one call of a kernel, each with all its boxes of inputs
+_BATCH = 4096  # moves in one call of a kernel
 _SWEEPS = range(8, 200)  # on each lattice
 _SETTLED = 2e-4  # a sweep's mean relative rise
-_HEADROOM = 16  # how far above its present estimate a cell's value may rise on the next lattice
+_HEADROOM = 8  # how far above its present estimate a cell's value may rise on the next lattice
+_TIE = 0.01  # boxes whose bounds differ by less than this share of the value count as equally good
 
 _on_device = compiled(lambda array: array)
 
@@ -60,7 +63,7 @@ def prove_optimum(problem: Problem) -> LowerBound:
     if n > MOST_STATES:
         raise ProblemError(f"A lower bound on the optimal cost needs at most {MOST_STATES} states; the plant has {n}.")
     prove_non_negative(problem)
-    finest, boxes = (4096, 32) if n == 1 else (256, 16) if m == 1 else (128, 48)
+    finest, boxes = _SIZES[n, m > 1]
     lattice = Lattice.of(problem, finest >> _REFINEMENTS)
     values = np.zeros((lattice.count + 1,) * n)
     with ThreadPoolExecutor(cores()) as threads:
@@ -81,7 +84,7 @@ class _Iteration:
     def refined(self, coarse: Lattice, values: Floats) -> tuple[Lattice, Floats]:
         """Choose boxes of inputs on this lattice, then iterate on one that is twice as fine."""
         ceilings = self._ceilings(coarse, values)
-        inputs = self._divided(coarse, values, input_range(self.problem, ceilings))
+        inputs = self._divided(coarse, values, input_range(self.problem, coarse.farthest(), ceilings))
         lattice, values = coarse._replace(count=2 * coarse.count), finer(values)
         cells = lattice.indexes()
         parents = np.ravel_multi_index(tuple(cells // 2), (coarse.count,) * len(cells))
@@ -89,7 +92,7 @@ class _Iteration:
         def enclosed(batch: Ints) -> Move:
             return self._moves(lattice, cells[:, batch], inputs[..., parents[batch]])
 
-        enclosures = list(self.threads.map(enclosed, np.arange(len(parents)).reshape(-1, _CELLS)))
+        enclosures = list(self.threads.map(enclosed, np.arange(len(parents)).reshape(-1, _BATCH // self.boxes)))
         for sweep in range(_SWEEPS.stop):
             bounds = self._least(self._pyramid(lattice, values), enclosures)
             # The ceiling stands for the inputs that are in no box.
@@ -102,7 +105,7 @@ class _Iteration:
         """Shape (corners, cells). The least of multilinear functions is above the one through its corners."""
 
         def least(move: Move) -> Floats:
-            return np.array(backed_up(pyramid, move)).reshape(-1, self.boxes, _CELLS).min(axis=1)
+            return np.array(backed_up(pyramid, move)).reshape(-1, self.boxes, _BATCH // self.boxes).min(axis=1)
 
         return np.hstack(list(self.threads.map(least, enclosures)))
 
@@ -135,7 +138,7 @@ class _Iteration:
             for made in range(1, self.boxes):
                 # Halve the box that is widest for how far its bound is above the lowest.
                 widths = (boxes[:made, :, 1] - boxes[:made, :, 0]) ** 2 * np.diag(self.problem.R)
-                excess = margins[:made] - margins[:made].min(axis=0) + 0.01 * start[0] + FLOOR
+                excess = margins[:made] - margins[:made].min(axis=0) + _TIE * start[0] + FLOOR
                 chosen = (widths.sum(axis=-1) / excess).argmax(axis=0)
                 axis = widths[chosen, each].argmax(axis=-1)
                 halves = np.stack([boxes[chosen, each]] * 2)
@@ -146,6 +149,6 @@ class _Iteration:
                 margins[chosen, each], margins[made] = np.minimum(rises.min(axis=0), LARGEST)
             return np.moveaxis(boxes, 1, -1)
 
-        count, size = cells.shape[1], _CELLS * self.boxes // 2
+        count, size = cells.shape[1], _BATCH // 2
         batches = np.resize(np.arange(count), (-(-count // size), size))
         return np.concatenate(list(self.threads.map(divided, batches)), axis=-1)[..., :count]
