@@ -1,0 +1,9 @@
+"""The second checker: pieces of a certificate proved again in Arb, by code that shares only the tape with the first.
+
+Every conclusion is a comparison of balls that came out True, which Arb says only if it holds for all their members.
+Floats only choose where to split and which basis to use.
+"""
+
+from .checker import Checker
+
+__all__ = ["Checker"]
