@@ -240,6 +240,19 @@ def test_a_kink_at_the_goal_needs_both_sides_stable(kink):
         whole(halving(lambda x: 0.51 * kink(x)), ball(1, 1, 1e-3))
 
 
+@pytest.mark.parametrize("shift", [0, 1e-16])
+def test_a_table_with_a_knot_at_the_goal(shift):
+    def tabled(right):  # the loop's slope in x1 is 0.3 on the left, and `right` on the right
+        table = Table(np.add.outer([-0.6, -0.3, 0, right, 2 * right], [0.1, 0.05, 0, 0.05, 0.1]))
+        tape = build(2, lambda r, x: [r.record(Node("table", tuple((s + shift + 2).index for s in x), table=table))])
+        plain = law(discrete(lambda x, u: [u[0], x[1] / 2], 2), lambda x: [0 * x[0]])
+        return tt.Controller(plain.problem, tape, plain.critic)
+
+    whole(tabled(0.8), ball(np.eye(2), 9, 0.15))
+    with pytest.raises(tt.ProofError):
+        whole(tabled(1.01), ball(np.eye(2), 1, 1e-3))
+
+
 def test_a_jump_at_the_goal_is_refused():
     controller = halving()
     jumping = trace(lambda x: np.where(x > 0, 1e-9, 0), (1,), 1, "law")
@@ -287,7 +300,7 @@ def test_a_sampled_piece_is_priced_no_lower_than_its_dearest_corner(name):
     problem, random = PROBLEMS[name](), seeded()
     controller = tt.lqr(problem)
     checker = Checker(controller, tt.certify(controller, seconds=1e-9).ellipsoid)
-    for e in random.uniform(*problem.box.T, (4, 2)) / 12:
+    for e in random.uniform(*problem.box.T, (4, 2)) / 25:
         cost = true_costs(controller, [problem.goal + e])[0]
         piece = checker.check_near(problem.box, [1.02 * cost, 0, 0], e)
         assert (true_costs(controller, problem.goal + list(product(*piece))) <= 1.02 * cost).all()

@@ -1,6 +1,6 @@
 """Affine arithmetic: each symbol is somewhere in [-1, 1], and each operation's error gets a new one."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import reduce
 
 from flint import arb, arb_mat
@@ -55,7 +55,7 @@ class Affine(Arithmetic):
             rest = reduce(arb.union, parts)
         return self.named(Form(rest, [slope * term for term in a.terms]))
 
-    def kink(self, a: Form, place: int | None) -> Form:
+    def kink(self, a: Form, place: Hashable) -> Form:
         """Less any line of slope in [0, 1] through 0, the hinge is convex and not negative: it peaks at an end."""
         low, high = self.bounds(a)
         low, high = low.lower().min(ZERO), high.upper().max(ZERO)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from flint import arb, arb_mat
 
-from .balls import EITHER_WAY, FRACTION, HALF, ONE, ZERO
+from .balls import EITHER_WAY, FRACTION, HALF, ZERO
 from .form import Form, combine
 from .program import Program
 from .series import SERIES, Series
@@ -23,6 +23,14 @@ _MOST_KNOTS = 256  # of a table under one enclosure; beyond that, only their lea
 
 class Undefined(Exception):
     """A value may be undefined, or has no enclosure of the kind that is needed."""
+
+
+class _Hinges(NamedTuple):
+    """A position along one axis of a table."""
+
+    anchor: int  # the nearest knot
+    offset: Form  # from it
+    hinges: list[Form]  # how far past each knot, going away from the anchor
 
 
 class Arithmetic(ABC):
@@ -44,7 +52,7 @@ class Arithmetic(ABC):
     def smooth(self, series: Series, a: Form) -> Form: ...
 
     @abstractmethod
-    def kink(self, a: Form, place: int | None) -> Form:
+    def kink(self, a: Form, place: Hashable) -> Form:
         """max(a, 0), where a may have either sign."""
 
     @abstractmethod
@@ -105,7 +113,7 @@ class Arithmetic(ABC):
         a, b = _defined([a, b])
         return b + self.switch(a - b, self.place)
 
-    def _larger(self, a: Form, b: Form, place: int | None) -> Form:
+    def _larger(self, a: Form, b: Form, place: Hashable) -> Form:
         low, high = self.bounds(excess := a - b)
         return a if low >= 0 else b if high <= 0 else b + self.kink(excess, place)
 
@@ -127,19 +135,26 @@ class Arithmetic(ABC):
         if block.size > _MOST_KNOTS:
             least, most = arb(float(block.min())), arb(float(block.max()))
             return self.anywhere((least + most) * HALF + (most - least) * HALF * EITHER_WAY)
-        # A ramp climbs from 0 to 1 between two knots. So the sum is constant beyond the edges, as the table is.
-        ramps = []
-        for span, position in zip(knots, positions, strict=True):
-            hinges = [self._larger(position, Form(arb(knot)), None) for knot in range(span.start, span.stop)]
-            ramps.append([(a - b).plus(ONE) for a, b in pairwise(hinges)])
-        return self._interpolate(block, ramps)
+        axes = [self._hinges(axis, *pair) for axis, pair in enumerate(zip(knots, positions, strict=True))]
+        return self._interpolate(block, axes)
 
-    def _interpolate(self, block: Any, ramps: list[list[Form]]) -> Form:
-        if not ramps:
+    def _hinges(self, axis: int, knots: slice, position: Form) -> _Hinges:
+        anchor = max(_index((position.centre + HALF).mid().floor(), knots.stop), knots.start)
+        hinges = []
+        for knot in range(knots.start, knots.stop):
+            side = 1 if knot >= anchor else -1
+            past = position.plus(arb(-knot)).times(arb(side))
+            hinges.append(self._larger(past, Form(ZERO), (self.place, axis, knot, side)))
+        return _Hinges(anchor - knots.start, position.plus(arb(-anchor)), hinges)
+
+    def _interpolate(self, block: Any, axes: list[_Hinges]) -> Form:
+        """Along each axis, the line that arrives at the anchor, bent at each knot. Beyond the edges it is flat."""
+        if not axes:
             return Form(arb(float(block)))
-        layers = [self._interpolate(layer, ramps[1:]) for layer in block]
-        rises = (self.product(ramp, b - a) for ramp, (a, b) in zip(ramps[0], pairwise(layers), strict=True))
-        return sum(rises, layers[0])
+        (anchor, offset, hinges), layers = axes[0], [self._interpolate(layer, axes[1:]) for layer in block]
+        slopes = [Form(ZERO), *(b - a for a, b in pairwise(layers)), Form(ZERO)]
+        bends = (self.product(hinge, b - a) for hinge, (a, b) in zip(hinges, pairwise(slopes), strict=True))
+        return sum(bends, layers[anchor] + self.product(offset, slopes[anchor]))
 
 
 def _index(whole: arb, size: int) -> int:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from ...model.controller import Controller
     from ..ellipsoid import Ellipsoid
 
-_BITS, _GOAL_BITS = 64, 1024  # at the goal, sums of products of floats should cancel exactly
+_BITS, _GOAL_BITS = 128, 1024  # at the goal, sums of products of floats should cancel exactly
 _RATIO = 0.999  # by which V must fall from the shell; any fixed one below 1 gives convergence
 _SMALLEST = 2.0**-44  # piece, as a share of the domain or of the inner ellipsoid
 _FIRST = 1 / 32  # sampled piece, as a share of the domain or of its distance from the goal
@@ -87,9 +87,7 @@ class Checker:
         pieces = Subdivision("The ellipsoid", partial(self._shell, inner, limits), errors, np.full(n, hole * _SMALLEST))
         with ctx.workprec(_BITS):
             if samples is None:
-                for end in np.r_[np.eye(n), -np.eye(n)] * radius * (1 - 1e-9):
-                    pieces.probe(end)
-                return pieces.prove_all(cube)
+                return pieces.prove_all(cube, np.r_[np.eye(n), -np.eye(n)] * radius * (1 - 1e-9))
             for sample in range(samples):
                 # Most of the volume is near the edge, but each scale down to the inner part matters as much.
                 fraction, direction = random.random(), random.normal(size=n)
@@ -106,9 +104,7 @@ class Checker:
         box = np.asarray(box, dtype=float)
         pieces = self._box_pieces(box, bound)
         with ctx.workprec(_BITS):
-            for corner in islice(product(*box), _MOST_CORNERS):
-                pieces.probe(np.array(corner))
-            pieces.prove_all(box)
+            pieces.prove_all(box, map(np.array, islice(product(*box), _MOST_CORNERS)))
 
     def check_near(self, box: np.ndarray, bound: np.ndarray, point: np.ndarray) -> np.ndarray:
         """A piece of the box that holds the error `point`. Returns that piece."""

@@ -4,7 +4,7 @@ g and H are balls whose members may change with y. The centre always holds the v
 form `jumps`, that is its member for every y.
 """
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 from flint import arb, arb_mat
 
@@ -13,7 +13,7 @@ from .balls import EITHER_WAY, FRACTION, ZERO, length
 from .form import Form
 from .series import Series
 
-Slopes = Mapping[int, tuple[float, float]]
+Slopes = Mapping[Hashable, tuple[float, float]]
 
 
 class Expansion(Arithmetic):
@@ -22,7 +22,7 @@ class Expansion(Arithmetic):
     def __init__(self, size: int, radius: arb, slopes: Slopes) -> None:
         super().__init__()
         self.size, self.radius, self.slopes = size, radius, slopes
-        self.kinks: list[int] = []  # the places at which a narrower slope would have been used
+        self.kinks: list[Hashable] = []  # the places at which a narrower slope would have been used
 
     def gradient(self, a: Form) -> arb_mat:
         return arb_mat([a.padded(self.size)[: self.size]])
@@ -61,8 +61,8 @@ class Expansion(Arithmetic):
             raise Undefined
         return Form(value, (a.times(slope) + self._outer(a, a).times(bend)).terms, a.jumps)
 
-    def kink(self, a: Form, place: int | None) -> Form:
-        slope = self._slope(None if a.jumps else place)
+    def kink(self, a: Form, place: Hashable) -> Form:
+        slope = FRACTION if a.jumps else self._slope(place)
         return Form(a.centre.max(ZERO), a.times(slope).terms, a.jumps)
 
     def switch(self, a: Form, place: int) -> Form:
@@ -75,9 +75,7 @@ class Expansion(Arithmetic):
             return Form(ZERO, [length(a.terms).sqrt() * EITHER_WAY] * self.size)
         return super().root(a)
 
-    def _slope(self, place: int | None) -> arb:
-        if place is None:
-            return FRACTION
+    def _slope(self, place: Hashable) -> arb:
         self.kinks.append(place)
         low, high = self.slopes.get(place, (0.0, 1.0))
         return arb(low).union(arb(high))

@@ -1,5 +1,7 @@
 """The inner ellipsoid, on which V falls strictly, and by `share` times the stage cost, at every step."""
 
+from collections.abc import Hashable
+
 import numpy as np
 from flint import arb, arb_mat
 
@@ -10,7 +12,7 @@ from .expansion import Expansion, Slopes
 from .form import Form
 from .loop import Loop
 
-_HALVINGS = 64  # of the radius, at most
+_SMALL, _LEAST = 28, 64  # halvings of the radius
 _MOST_TRIALS = 1500
 _FINEST_SLOPES = 2.0**-16
 
@@ -24,8 +26,11 @@ class Inner:
 
     def level(self, outer: float) -> float:
         """A proven level, at most `outer`. The caller checks that this ellipsoid keeps clear of limits and seams."""
-        cases = self._cases(outer * 4.0**-_HALVINGS)
-        failed, proved = -1, _HALVINGS
+        try:  # not the least size at first, where a kink that is off the goal by rounding would go unseen
+            cases, proved = self._cases(outer * 4.0**-_SMALL), _SMALL
+        except ProofError:
+            cases, proved = self._cases(outer * 4.0**-_LEAST), _LEAST
+        failed = -1
         while proved - failed > 1:
             halvings = (failed + proved) // 2
             if all(self._holds(outer * 4.0**-halvings, slopes) for slopes in cases):
@@ -69,7 +74,7 @@ class Inner:
     def _margin(self, level: float, slopes: Slopes) -> float:
         return float(np.linalg.eigvalsh(np.nan_to_num(floats(below(self._falls(level, slopes)[0][1]))))[0])
 
-    def _falls(self, level: float, slopes: Slopes) -> tuple[tuple[arb_mat, arb_mat], list[int]]:
+    def _falls(self, level: float, slopes: Slopes) -> tuple[tuple[arb_mat, arb_mat], list[Hashable]]:
         """The matrices of V's fall and of its fall less the share of the cost; and the kinks that were met."""
         loop, e = self.loop, self.errors
         near = Expansion(len(e), arb(level).sqrt().upper(), slopes)

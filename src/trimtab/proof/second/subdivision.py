@@ -1,6 +1,6 @@
 """Proving a claim on a box, or on a piece round a point, by halving."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,15 +20,16 @@ class Subdivision:
     errors: Callable[[np.ndarray], np.ndarray]  # a point as e, for messages
     smallest: np.ndarray  # sides
 
-    def prove_all(self, box: np.ndarray) -> None:
-        """Depth first, so that a flaw is run to ground at once."""
+    def prove_all(self, box: np.ndarray, suspects: Iterable[np.ndarray]) -> None:
+        """Depth first, so that a flaw is run to ground at once. The suspect points are tried before any split."""
         waiting = [(box, 0)]
         for _ in range(_MOST_PIECES):
             piece, depth = waiting.pop()
             if failure := self.attempt(piece):
                 centre = piece.mean(axis=1)
                 if depth % _PROBE_EVERY == 0:
-                    self.probe(centre)
+                    for point in [centre] if depth else [*suspects, centre]:
+                        self._probe(point)
                 if not (wide := self._wide(piece)).any():
                     raise self._error(centre, failure.reason, False)
                 axis = int(np.where(wide, failure.stretch, -1).argmax())
@@ -47,16 +48,16 @@ class Subdivision:
             piece = _towards(piece, point, long)
         while failure := self.attempt(piece):
             if not self._wide(piece).any():
-                self.probe(point)
+                self._probe(point)
                 raise self._error(point, failure.reason, False)
             if not probed and (piece[:, 1] - piece[:, 0] <= sides / 64).all():
-                self.probe(point)
+                self._probe(point)
                 probed = True
             for _ in range(2):
                 piece = _towards(piece, point, self._wide(piece))
         return piece
 
-    def probe(self, point: np.ndarray) -> None:
+    def _probe(self, point: np.ndarray) -> None:
         """If one point cannot be proved, no splitting will help."""
         if failure := self.attempt(np.c_[point, point]):
             raise self._error(point, failure.reason, failure.certain)
