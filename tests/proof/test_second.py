@@ -350,6 +350,32 @@ def test_each_disturbance_counts_in_full(which):
         whole(controller, ellipsoid, tuple(0.49 * sizes), box(0.999))
 
 
+def test_a_disturbed_ellipsoid_is_checked_inside_too():
+    robust = ([0.01], [0], [0]), box(1.1)
+    whole(halving(), ball(1, 1, np.inf), *robust)
+    with pytest.raises(tt.ProofError, match="limits"):
+        whole(halving(lambda x: np.where(abs(x - 0.1) < 1e-6, 1.2, 0)), ball(1, 1, np.inf), *robust)
+
+
+def test_an_equilibrium_that_costs_nothing_is_not_convergence():
+    def free(x):
+        return x[0] ** 2 * np.maximum(0, 1 - 4 * x[0] ** 2)
+
+    with pytest.raises(tt.ProofError):  # each x from 0.6 to 0.8 steps to 0.7
+        whole(halving(lambda x: np.where(abs(x - 0.7) < 0.1, 0.7 - x / 2, 0), Q=free), ball(1, 1, 1e-3))
+    with pytest.raises(tt.ProofError, match="next to the goal"):  # a negative cost must not pay for a rise in V
+        growing = law(discrete(lambda x, u: 1.1 * x + u), lambda x: 0 * x)
+        stored = {name: getattr(growing.problem, name) for name in tt.Problem.STORED} | {"Q": -np.eye(1)}
+        whole(tt.Controller(tt.Problem.restore(**stored), growing.law, growing.critic), ball(1, 1, 0.9))
+
+
+def test_an_ellipsoid_must_stop_short_of_a_seam():
+    controller = law(discrete(lambda x, u: x + u, x_bounds=box(np.pi), periodic=[0]), lambda x: -0.5 * x)
+    whole(controller, ball(1, 9.8, 0.5))
+    with pytest.raises(tt.ProofError, match="seam"):
+        whole(controller, ball(1, 9.9, 0.5))
+
+
 def test_a_disturbed_box_pays_for_the_worst_case():
     """From 4 at worst: 4, 2.25, 1.375, 0.94, at a cost of 2 x^2 for each but the last. The slip is not clipped."""
     controller = law(discrete(lambda x, u: 1.5 * x + u, u_bounds=box(4)), lambda x: -x)

@@ -90,12 +90,8 @@ class Checker:
                 return pieces.prove_all(cube, np.r_[np.eye(n), -np.eye(n)] * radius * (1 - 1e-9))
             for sample in range(samples):
                 # Most of the volume is near the edge, but each scale down to the inner part matters as much.
-                fraction, direction = random.random(), random.normal(size=n)
-                shrink = (
-                    (hole / radius) ** fraction
-                    if sample % 2
-                    else ((hole / radius) ** n * (1 - fraction) + fraction) ** (1 / n)
-                )
+                least, direction = hole / radius, random.normal(size=n)
+                shrink = least ** random.random() if sample % 2 else random.uniform(least**n, 1) ** (1 / n)
                 point = direction / np.linalg.norm(direction) * radius * shrink
                 pieces.prove_near(cube, point, np.full(n, 4 * radius * shrink * _FIRST))
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import chain, count, islice
+from math import isqrt
 
 import numpy as np
 
@@ -21,15 +23,22 @@ class Subdivision:
     smallest: np.ndarray  # sides
 
     def prove_all(self, box: np.ndarray, suspects: Iterable[np.ndarray]) -> None:
-        """Depth first, so that a flaw is run to ground at once. The suspect points are tried before any split."""
-        waiting = [(box, 0)]
+        """Depth first, so that a thin flaw is run to ground at once.
+
+        As failures mount, it tries the suspect points and then points all over the box, to find a broad flaw early.
+        """
+        random = np.random.default_rng(0)
+        scouts = chain(suspects, (random.uniform(*box.T) for _ in count()))
+        waiting, failures = [(box, 0)], 0
         for _ in range(_MOST_PIECES):
             piece, depth = waiting.pop()
             if failure := self.attempt(piece):
                 centre = piece.mean(axis=1)
-                if depth % _PROBE_EVERY == 0:
-                    for point in [centre] if depth else [*suspects, centre]:
-                        self._probe(point)
+                for point in islice(scouts, isqrt(16 * failures + 16) - isqrt(16 * failures)):
+                    self._probe(point)
+                failures += 1
+                if depth % _PROBE_EVERY == _PROBE_EVERY - 1:
+                    self._probe(centre)
                 if not (wide := self._wide(piece)).any():
                     raise self._error(centre, failure.reason, False)
                 axis = int(np.where(wide, failure.stretch, -1).argmax())
