@@ -8,6 +8,10 @@ import numpy as np
 from held_out import HELD_OUT
 from problems import PROBLEMS
 
+import trimtab as tt
+
+# A push and a slip, together worth 2% of the torque limit, and noisy readings.
+DISTURBED = tt.Uncertainty(per_step=[0, 0.002], measurement=[0.001, 0.005], actuator=0.02)
 HERE = Path(__file__).parent
 REFERENCES = HERE / "references.json"
 
@@ -19,6 +23,7 @@ def everything():
         | HELD_OUT
         | {
             "pendulum_500hz": lambda: PROBLEMS["pendulum"](dt=0.002),
+            "pendulum_robust": lambda: PROBLEMS["pendulum"](uncertainty=DISTURBED),
             "quadrotor_12": lambda: runpy.run_path(str(HERE.parent / "examples/quadrotor.py"))["problem"],
         }
     )

@@ -65,16 +65,16 @@ def pvtol(x, u):
 
 
 def _sampled(f, states, inputs, **problem):
-    return lambda dt=0.05: tt.Problem(
-        tt.Plant.continuous(f, dt=dt, states=states, inputs=inputs, substeps=1), **problem
+    return lambda dt=0.05, uncertainty=None: tt.Problem(
+        tt.Plant.continuous(f, dt=dt, states=states, inputs=inputs, substeps=1), uncertainty=uncertainty, **problem
     )
 
 
-def _published(f, dt, half_widths, u_bounds, effort=1.0):
-    """The papers state no cost, so each variable is weighted by its range."""
+def _published(f, dt, half_widths, u_bounds, effort=1.0, emphasis=1.0):
+    """The papers state no cost, so each variable is weighted by its range, times `emphasis` or `effort`."""
     return lambda: tt.Problem(
         tt.Plant.discrete(f, dt=dt, states=len(half_widths), inputs=len(u_bounds)),
-        Q=[w**-2.0 for w in half_widths],
+        Q=np.divide(emphasis, np.square(half_widths)),
         R=[effort / (high - low) ** 2 for low, high in u_bounds],
         x_bounds=_box(*half_widths),
         u_bounds=u_bounds,
@@ -115,6 +115,8 @@ PROBLEMS = {
     "path_large": _published(path, 0.05, (3, 3), _box(0.84)),
     "path_small": _published(path, 0.05, (3, 3), _box(0.5)),
     "cartpole_unit": _published(cartpole_unit, 0.05, (1,) * 4, _box(30), 30),
-    "quadrotor_2d": _published(quadrotor_2d, 0.01, (0.75, 0.75, 1.57, 4, 4, 3), [(0, 5.959575)] * 2, 100),
+    "quadrotor_2d": _published(
+        quadrotor_2d, 0.01, (0.75, 0.75, 1.57, 4, 4, 3), [(0, 5.959575)] * 2, 10, [1, 1, 1, 1, 1, 4]
+    ),
     "pvtol": _published(pvtol, 0.05, (1,) * 6, [(0, 39.2)] * 2, 30),
 }

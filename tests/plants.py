@@ -80,6 +80,44 @@ def uniform(problem, count, seed=0):
 def attack(certificate, steps=400, q=None):
     """Run from states in the region, half of them on its very edge, and check the whole claim."""
     problem = certificate.controller.problem
+    inner, starts = _inner_and_edge(certificate)
+    costs, bounds = true_costs(certificate.controller, starts, steps, q), certificate.cost_bound(starts)
+    assert np.isfinite(bounds).all()
+    assert (costs <= bounds).all(), f"false certificate at {starts[np.argmax(costs - bounds)]}"
+    hits = certificate.contains(uniform(problem, 100_000, seed=1)).mean()
+    assert certificate.box_fraction <= hits + 4 * np.sqrt(hits * (1 - hits) / 100_000) + 1e-4
+    return np.median(bounds[: len(inner)] / costs[: len(inner)])
+
+
+def hostile_attack(certificate, steps=250):
+    """The robust claim, under disturbances at their bounds: held, alternating, or pushing away from the goal."""
+    controller, problem, random = certificate.controller, certificate.controller.problem, np.random.default_rng(0)
+    plant, bounds, (low, high) = problem.plant, problem.uncertainty, (certificate.settles_in - problem.goal[:, None]).T
+    x = _inner_and_edge(certificate)[1]
+    allowed, spent, until_settled = certificate.cost_bound(x), np.zeros(len(x)), np.zeros(len(x))
+    kind = np.arange(len(x))[:, None] % 4
+    held = [random.choice([-1, 1], (len(x), len(size))) for size in vars(bounds).values()]
+    for k in range(steps):
+        e = problem.error(x)
+        assert ((problem.period > 0) | ((problem.x_bounds[:, 0] <= x) & (x <= problem.x_bounds[:, 1]))).all()
+        hostile = np.sign(e), -np.sign(e), -np.sign(controller(x) - problem.trim)
+        push, noise, slip = (
+            size * np.select([kind == 0, kind == 1, kind == 2], [sign, sign * (-1) ** (k // 7), away], -away)
+            for size, sign, away in zip(vars(bounds).values(), held, hostile, strict=True)
+        )
+        u = controller(x + noise)
+        spent += ((e @ problem.Q) * e).sum(axis=1) + (
+            ((v := u - problem.trim) @ problem.R + 2 * e @ problem.N) * v
+        ).sum(1)
+        outside = ((e < low) | (e > high)).any(axis=1)
+        until_settled[outside] = spent[outside]
+        x, u = (problem.goal + e).T, (u + slip).T
+        x = (_runge_kutta(plant.source, x, u, plant) if plant.is_continuous else np.array(plant.source(x, u))).T + push
+    assert not outside.any() and (until_settled <= allowed).all()
+
+
+def _inner_and_edge(certificate):
+    problem = certificate.controller.problem
     x = uniform(problem, 4000)
     x[::4] = problem.goal + (x[::4] - problem.goal) * np.geomspace(1e-4, 1, 1000)[:, None]
     inner, outer = x[certificate.contains(x)], x[~certificate.contains(x)]
@@ -90,13 +128,7 @@ def attack(certificate, steps=400, q=None):
         between = (near + far) / 2
         proved = certificate.contains(between)[:, None]
         near, far = np.where(proved, between, near), np.where(proved, far, between)
-    starts = np.r_[inner, near]
-    costs, bounds = true_costs(certificate.controller, starts, steps, q), certificate.cost_bound(starts)
-    assert np.isfinite(bounds).all()
-    assert (costs <= bounds).all(), f"false certificate at {starts[np.argmax(costs - bounds)]}"
-    hits = certificate.contains(uniform(problem, 100_000, seed=1)).mean()
-    assert certificate.box_fraction <= hits + 4 * np.sqrt(hits * (1 - hits) / 100_000) + 1e-4
-    return np.median(bounds[: len(inner)] / costs[: len(inner)])
+    return inner, np.r_[inner, near]
 
 
 class Exact(NamedTuple):

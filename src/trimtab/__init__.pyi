@@ -12,10 +12,12 @@ from .model.plant import Plant as Plant
 from .model.problem import Problem as Problem
 from .model.simulation import Trajectory as Trajectory
 from .model.simulation import simulate as simulate
+from .model.uncertainty import Uncertainty as Uncertainty
 from .online.learner import OnlineLearner as OnlineLearner
 from .pipeline import design as design
 from .proof.certificate import Certificate as Certificate
 from .proof.certify import certify as certify
+from .proof.recheck import recheck as recheck
 from .synthesis.critics import Basis as Basis
 from .synthesis.critics import Grid as Grid
 from .synthesis.critics import Network as Network

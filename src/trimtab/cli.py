@@ -37,23 +37,51 @@ def design(
 ) -> None:
     """Learn a law, prove its region and cost bound, and save both with a picture."""
     began = time.monotonic()
+    with _plain_messages():
+        problem = _problem_in(file)
+        _prepare(out)
+        from . import files, pipeline
+        from .output.summary import summary
+
+        with _progress() as progress:
+            certificate = pipeline.design(problem, seconds=seconds, seed=seed, progress=progress)
+        saved, picture = _unused(out, file.stem)
+        files.save(certificate, saved)
+        certificate.plot().savefig(picture, dpi=130)
+    typer.echo(f"{summary(certificate)}\nSaved        {saved} and {picture}, after {time.monotonic() - began:.0f} s")
+
+
+@app.command()
+def recheck(
+    file: Annotated[Path, typer.Argument(help="A saved certificate. No code in it is run.")],
+    samples: Annotated[int, typer.Option(help="How many random pieces to prove in Arb as well.")] = 16,
+    everything: Annotated[bool, typer.Option("--all", help="Prove every cell in Arb, which may take days.")] = False,
+    seed: Annotated[int | None, typer.Option(help="The seed for those pieces; by default a new one.")] = None,
+) -> None:
+    """Prove a saved certificate again. Exits with 1 if its claim is false or cannot be confirmed."""
+    with _plain_messages():
+        from . import files
+        from .proof.certificate import Certificate
+
+        if not isinstance(certificate := files.load(file), Certificate):
+            raise FileError(f"{file} holds a {type(certificate).__name__}, not a Certificate.")
+        from .proof import recheck as proof
+
+        with _progress() as progress:
+            result = proof.recheck(certificate, samples="all" if everything else samples, seed=seed, progress=progress)
+    typer.echo(f"{certificate.claim}\n{result}")
+
+
+@contextmanager
+def _plain_messages() -> Iterator[None]:
+    """Warnings and the errors that a user can mend, without tracebacks."""
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
-            problem = _problem_in(file)
-            _prepare(out)
-            from . import files, pipeline
-            from .output.summary import summary
-
-            with _progress() as progress:
-                certificate = pipeline.design(problem, seconds=seconds, seed=seed, progress=progress)
-            saved, picture = _unused(out, file.stem)
-            files.save(certificate, saved)
-            certificate.plot().savefig(picture, dpi=130)
+            yield
     except (TrimtabError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(1) from None
-    typer.echo(f"{summary(certificate)}\nSaved        {saved} and {picture}, after {time.monotonic() - began:.0f} s")
 
 
 def _problem_in(file: Path) -> "Problem":

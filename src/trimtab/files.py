@@ -17,9 +17,10 @@ from .core.tape import OPERATIONS, Node, Tape
 from .model.controller import Controller, Iteration
 from .model.plant import MAX_INPUTS, MAX_STATES, MAX_SUBSTEPS, Plant
 from .model.problem import Problem
+from .model.uncertainty import Uncertainty
 from .proof.certificate import Certificate, Effort
 from .proof.ellipsoid import Ellipsoid
-from .proof.tree import LEAF, UNPROVED, Tree
+from .proof.tree import UNPROVED, Tree
 
 FORMAT, VERSION = "trimtab", 1
 MAX_BYTES = 2**32  # unpacked
@@ -32,13 +33,14 @@ _KINDS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "Node": (Node, Node._fields),
     "Tape": (Tape, ("inputs", "nodes", "outputs")),
     "Plant": (Plant, ("tape", "states", "inputs", "dt", "is_continuous", "substeps")),
+    "Uncertainty": (Uncertainty, ("per_step", "measurement", "actuator")),
     "Problem": (Problem.restore, Problem.STORED),
     "Iteration": (Iteration, Iteration._fields),
     "Controller": (Controller, ("problem", "law", "critic", "history")),
     "Ellipsoid": (Ellipsoid, Ellipsoid._fields),
-    "Tree": (Tree, ("box", "axes", "proofs", "bounds")),
+    "Tree": (Tree, ("box", "axes", "priced", "bounds")),
     "Effort": (Effort, Effort._fields),
-    "Certificate": (Certificate, ("controller", "ellipsoid", "tree", "effort")),
+    "Certificate": (Certificate, ("controller", "ellipsoid", "settling", "tree", "effort")),
 }
 
 
@@ -149,6 +151,8 @@ def _well_formed(thing: Any) -> Any:
             return (
                 sized and _maps(tape, len(states + inputs), len(states)) and 0 < (thing.substeps or 1) <= MAX_SUBSTEPS
             )
+        case Uncertainty():
+            return all((bound >= 0).all() for bound in vars(thing).values())
         case Problem():
             n, m = len(thing.plant.states), len(thing.plant.inputs)
             shapes = {
@@ -162,17 +166,23 @@ def _well_formed(thing: Any) -> Any:
             }
             cost = _maps(thing.Q, n, 1) if isinstance(thing.Q, Tape) else thing.Q.shape == (n, n)
             fits = all(getattr(thing, name).shape == shape for name, shape in shapes.items())
-            return cost and fits and set(thing.periodic) <= set(range(n))
+            fits = fits and [bound.shape for bound in thing.disturbances] == [(n,), (n,), (m,)]
+            nested = (thing.x_bounds[:, 0] <= thing.domain[:, 0]) & (thing.domain[:, 1] <= thing.x_bounds[:, 1])
+            return cost and fits and nested.all() and set(thing.periodic) <= set(range(n))
         case Controller(problem, law, critic):
             return _maps(law, len(problem.goal), len(problem.trim)) and _maps(critic, len(problem.goal), 1)
-        case Tree(box, axes, proofs, bounds):
-            cuts = np.cumsum(axes != LEAF)
-            connected = len(axes) == 2 * cuts[-1] + 1 and (2 * cuts[:-1] > np.arange(len(axes) - 1)).all()
-            in_range = ((axes >= LEAF) & (axes < len(box)) & (proofs >= UNPROVED) & (proofs < len(bounds))).all()
-            return (
-                connected and in_range and (proofs[axes != LEAF] == UNPROVED).all() and bounds.shape[1] == len(box) + 1
+        case Tree(box, axes, priced, bounds):
+            splits = np.flatnonzero(axes >= 0)
+            connected = len(axes) == 2 * len(splits) + 1 and (splits <= 2 * np.arange(len(splits))).all()
+            in_range = UNPROVED <= axes.min() <= axes.max() < len(box) and ((priced >= 0) & (priced < len(axes))).all()
+            return connected and in_range and bounds.shape == (len(priced), len(box) + 1)
+        case Ellipsoid(factor, level, share):
+            triangular = (
+                np.array_equal(factor, np.triu(factor)) and np.isfinite(factor).all() and factor.diagonal().all()
             )
-        case Certificate(controller, ellipsoid, tree):
+            return triangular and 0 < level < np.inf and share > 0
+        case Certificate(controller, ellipsoid, settling, tree):
             box = controller.problem.box
-            return np.array_equal(tree.box, box) and ellipsoid.factor.shape == (len(box),) * 2
+            fits = np.array_equal(tree.box, box) and (settling is None or settling.shape == box.shape)
+            return fits and ellipsoid.factor.shape == (len(box),) * 2
     return True

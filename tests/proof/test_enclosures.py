@@ -134,6 +134,7 @@ def test_undefined_survives_clipping_and_cancelling_but_not_an_untaken_branch():
         ("tanh", -30, 2),
         ("exp", -20, 2.1),
         ("log", -80, 60),
+        ("log1p", -30, 210),
         ("sqrt", -80, 60),
         ("arctan", -30, 30),
         ("reciprocal", -60, 60),
@@ -144,7 +145,7 @@ def test_this_backends_functions_use_little_of_the_rounding_margin(name, low, hi
     x = np.r_[10 ** random.uniform(low, high, 3000), random.uniform(0, 20, 3000), np.pi / 2 * np.arange(1, 200)]
     x = np.r_[x, 1 + 10 ** random.uniform(-15, 0, 300), 1 - 10 ** random.uniform(-15, -0.1, 300)]
     x = x[x < 130] if name == "exp" else x
-    x = x if name in ("log", "sqrt") else np.r_[x, -x]
+    x = x if name in ("log", "log1p", "sqrt") else np.r_[x, -x]
     computed = np.asarray(compiled(lambda x: getattr(jnp, name)(x))(x))
     truth = {"arctan": arb.atan, "reciprocal": lambda a: 1 / a}.get(name) or getattr(arb, name)
     with exact.precisely():

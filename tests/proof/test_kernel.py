@@ -13,7 +13,7 @@ from trimtab.core.xla import compiled
 from trimtab.proof import kernel, tube
 from trimtab.proof.atlas import Atlas
 from trimtab.proof.ellipsoid import Ellipsoid
-from trimtab.proof.tree import Tree, halves
+from trimtab.proof.tree import halves
 
 CELLS = 64
 
@@ -48,7 +48,7 @@ def test_a_landed_cells_bound_holds_at_its_corners(size):
     cells = kernel.Cells(centre, axes, zeros + size / 4, np.full(CELLS, 0.5), np.full(CELLS, np.inf), zeros)
     results = kernel.follow(tube.Loop.of(controller(), target), Atlas(controller().problem.box).chart(), cells, 150)
     landed = np.flatnonzero(results.outcome == kernel.Outcome.LANDED)
-    assert len(landed) > 20 and results.steps[landed].max() > tube.MEMORY
+    assert len(landed) > 20 and results.steps[landed].max() > 16
     with exact.precisely():
         for i in landed:
             for s in random.choice([-1.0, 1.0], (3, 4)):
@@ -64,22 +64,6 @@ def test_a_landed_cells_bound_holds_at_its_corners(size):
                 value = (e[0] - period * (e[0] / period + 0.5).floor()) ** 2 + e[1] ** 2
                 assert value <= 0.5
                 assert spent + value / 0.9 <= arb(results.bound[i]) + float(results.bound_slope[i] @ s[:2])
-
-
-def test_old_errors_are_folded_in_and_not_dropped():
-    """x+ = x keeps every error for ever, so the extent must never shrink."""
-    loop = tube.Loop.of(law(discrete(lambda x, u: x + u), lambda x: 0 * x), Ellipsoid(np.eye(1), 1.0, 0.9))
-
-    @compiled
-    def advance(now):
-        return tube.advanced(loop, now, tube.step(loop, now, 0 * now.centre).rows(slice(1)))
-
-    errors = np.zeros((1, tube.MEMORY, 2, 1))
-    errors[0, -2, 0] = 0.25
-    now = tube.Zonotope(np.ones((1, 1)), np.full((1, 1, 1), 0.5), errors, np.full((1, 1), 0.75))
-    for _ in range(3):
-        now = advance(now)
-        assert 0.75 < now.extent.item() < 0.75 + 1e-9
 
 
 @pytest.mark.parametrize("n", [1, 2, 3])
@@ -107,14 +91,6 @@ def test_the_atlas_never_covers_a_gap_or_underprices(n):
             overlap = np.stack([np.maximum(proved[..., 0], c - r), np.minimum(proved[..., 1], c + r)], axis=-1)
             highs = bounds[:, 0] + (overlap * bounds[:, 1:, None]).max(axis=2).sum(axis=1)
             assert highs[(overlap[..., 0] < overlap[..., 1]).all(axis=1)].max() <= most
-
-
-def test_a_tree_inherits_bounds_and_drops_idle_splits():
-    # The root is cut on axis 0. Its lower half is proved, then refined with one success; the upper half fails.
-    parents, axes, proved = np.array([0, 1, 2]), np.array([0, 1, 1]), np.array([1, 4])
-    tree = Tree.of(np.array([[0.0, 2], [0, 4]]), parents, axes, proved, np.array([[9.0, 0, 0], [1, 2, 0]]))
-    assert tree.cost_bound(np.array([[0.5, 1], [0.5, 3], [1.5, 1]])).tolist() == [9, 2, np.inf]
-    assert len(tree.axes) == 5 and 4 - 1e-6 < tree.volume <= 4
 
 
 def test_an_ellipsoids_volume_and_edge():

@@ -102,6 +102,10 @@ def _is_number(value: Any) -> bool:
     return not isinstance(value, Symbol) and math.isfinite(value)
 
 
+def _truth(value: Any) -> Any:
+    return value.select(True, False) if isinstance(value, Symbol) else bool(value)
+
+
 class Symbol:
     """A real number that depends on a tape's inputs. A comparison gives one that is 1 or 0."""
 
@@ -144,6 +148,10 @@ class Symbol:
         result = self.recorder.kind(self.recorder, self.apply("where", wanted, not wanted).index)
         result.comparison = (self, wanted)
         return result
+
+    def _is_one(self) -> Symbol:
+        """Of a value that is 1 or 0. An enclosure of 0 is never exactly 0, so `!= 0` would stay undecided."""
+        return self > 0.5
 
     def _as_test(self) -> tuple[Symbol, bool]:
         return self.comparison or (abs(self), True)
@@ -215,8 +223,8 @@ class Symbol:
     __le__ = _arithmetic(lambda a, b: a._compare(b, -1, False))
     __eq__ = _arithmetic(lambda a, b: ~(a - b))  # type: ignore[assignment]
     __ne__ = _arithmetic(lambda a, b: ~~(a - b))  # type: ignore[assignment]
-    __and__ = __rand__ = _arithmetic(lambda a, b: a.select(b, False) != 0)
-    __or__ = __ror__ = _arithmetic(lambda a, b: a.select(True, b) != 0)
+    __and__ = __rand__ = _arithmetic(lambda a, b: a.select(_truth(b), False)._is_one())
+    __or__ = __ror__ = _arithmetic(lambda a, b: a.select(True, _truth(b))._is_one())
 
 
 def build(inputs: int, body: Callable[[Recorder, list[Symbol]], Iterable[Any]]) -> Tape:

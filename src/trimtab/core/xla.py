@@ -11,7 +11,8 @@ import jax
 stored = jax.lax.optimization_barrier
 _CPU_OPTIONS = {
     # The second pass, and the library's own sums, write out each term before they add it up.
-    "xla_disable_hlo_passes": "cse_barrier_expander,tree_reduction_rewriter",
+    # The third cuts small loops across the cores, which costs more than it saves.
+    "xla_disable_hlo_passes": "cse_barrier_expander,tree_reduction_rewriter,cpu-parallel-task-assigner",
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # keeps each call on one core
     # The proofs assume IEEE arithmetic, whatever XLA_FLAGS says.

@@ -19,6 +19,7 @@ from ..core.tracing import compare, trace
 from . import arguments, checks, equilibrium
 from .integration import with_enough_substeps
 from .plant import Plant
+from .uncertainty import Uncertainty, spelled_out
 
 _CHECKED_POINTS = 2048
 _LARGEST = 1e30
@@ -35,7 +36,7 @@ class Problem:
     are scalars, diagonals or matrices, and `Q` may be a function of x in place of e'Qe. Bounds are one
     (low, high) a variable. `domain` is the finite box to learn and prove on, by default `x_bounds`. `goal`
     defaults to 0, and `trim`, the input that holds it, is found. `periodic` states, by name or index, wrap
-    round their bounds.
+    round their bounds. With an `uncertainty`, `design` trains for it and certificates hold under it.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class Problem:
         trim: ArrayLike | None = None,
         periodic: Sequence[str | int] = (),
         domain: ArrayLike | None = None,
+        uncertainty: Uncertainty | None = None,
     ) -> None:
         if not isinstance(plant, Plant):
             raise ProblemError("plant must be a Plant: wrap the function with Plant.continuous or Plant.discrete.")
@@ -64,6 +66,7 @@ class Problem:
         self.domain = self.x_bounds if domain is None else arguments.bounds(domain, plant.states, "domain")
         self.periodic = arguments.state_indexes(periodic, plant.states)
         self.goal = np.zeros(n) if goal is None else vector(goal, n, "goal")
+        self.uncertainty = spelled_out(uncertainty, n, m)
         self._check_boxes()
         given = None if trim is None else vector(trim, m, "trim")
         self.trim = equilibrium.find_trim(plant, self.goal, given, self.u_bounds, self.x_scale)
@@ -80,7 +83,7 @@ class Problem:
         self._check_cost(points[:, :n])
         self._freeze()
 
-    STORED = ("plant", "Q", "R", "N", "x_bounds", "u_bounds", "domain", "periodic", "goal", "trim")
+    STORED = ("plant", "Q", "R", "N", "x_bounds", "u_bounds", "domain", "periodic", "goal", "trim", "uncertainty")
 
     @classmethod
     def restore(cls, **stored: Any) -> Problem:
@@ -154,6 +157,13 @@ class Problem:
                 )
         if self.N.any() and arguments.least_eigenvalue(self.quadratic_cost) < -arguments.ROUNDING:
             raise ProblemError("N is too large: the joint cost [[Q, N], [N', R]] is indefinite.")
+
+    @property
+    def disturbances(self) -> tuple[Floats, Floats, Floats]:
+        """The uncertainty's bounds on each step, reading and input, or zeros."""
+        if bounds := self.uncertainty:
+            return bounds.per_step, bounds.measurement, bounds.actuator
+        return np.zeros(len(self.goal)), np.zeros(len(self.goal)), np.zeros(len(self.trim))
 
     @_constant
     def period(self) -> Floats:

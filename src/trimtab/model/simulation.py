@@ -51,11 +51,12 @@ def simulate(
     plant: Plant | None = None,
     disturbance: Signal = None,
     noise: Signal = None,
+    actuator: Signal = None,
 ) -> Trajectory:
     """Run the law from `x0`, on its own plant or on another.
 
-    `disturbance` is added to the state after each step, and `noise` to the state that the law reads.
-    Each is a constant vector, an array of shape (steps, n), or a function of the step's number.
+    `disturbance` is added to the state after each step, `noise` to the state that the law reads, and `actuator`
+    to the input that the plant gets. Each is a constant vector, a row for each step, or a function of its number.
     """
     check_controller(controller)
     problem, steps = controller.problem, whole(steps, "steps", 0)
@@ -66,6 +67,7 @@ def simulate(
     if plant.dt and problem.plant.dt and not np.isclose(plant.dt, problem.plant.dt, rtol=1e-9, atol=0):
         raise ProblemError(f"The law is sampled at dt = {problem.plant.dt:g}, but the plant at {plant.dt:g}.")
     pushes, errors = _signal(disturbance, steps, n, "disturbance"), _signal(noise, steps, n, "noise")
+    slips = _signal(actuator, steps, m, "actuator")
 
     x, u = np.full((steps + 1, n), np.nan), np.full((steps, m), np.nan)
     x[0] = vector(x0, n, "x0")
@@ -75,7 +77,7 @@ def simulate(
                 break
             u[k] = controller.act_once(problem.error_terms((x[k] + errors[k]).tolist()))
             state = np.where(problem.period > 0, problem.goal + problem.error(x[k]), x[k])
-            x[k + 1] = plant.advance(state[None], u[k, None])[0] + pushes[k]
+            x[k + 1] = plant.advance(state[None], u[k, None] + slips[k])[0] + pushes[k]
         cost = np.nan_to_num(problem.cost(np.c_[problem.error(x[:-1]), u]).sum(), nan=np.inf, posinf=np.inf)
         for i in problem.periodic:
             low, high = problem.x_bounds[i]

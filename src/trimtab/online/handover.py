@@ -50,9 +50,9 @@ def prove_handover(controller: Controller, expected: Floats) -> Handover:
         return Handover(controller, ellipsoid, boxes, np.zeros((0, len(problem.goal) + 1)))
     with ThreadPoolExecutor(1) as thread:  # the other cores are left to the control loop
         run, most_steps = (
-            Runner(Loop.of(controller, ellipsoid), thread, None),
+            Runner(Loop.of(controller, ellipsoid), thread),
             int(runs.steps[runs.home].max()) + settling,
         )
-        results, bounds = try_boxes(problem, boxes, ellipsoid, Atlas(problem.box).chart(), run, most_steps)
+        results, bounds = try_boxes(problem, boxes, ellipsoid, Atlas.blank(problem.box), run, most_steps)
     landed = results.outcome == Outcome.LANDED
     return Handover(controller, ellipsoid, boxes[landed], bounds[landed])

@@ -45,6 +45,8 @@ class OnlineLearner:
     ) -> None:
         if isinstance(start, Certificate) and start.controller.problem is not problem:
             raise ProblemError("That certificate is for another problem. Pass certificate.controller.problem.")
+        if problem.uncertainty:
+            raise ProblemError("OnlineLearner keeps its guarantee on the exact model only. Leave out the uncertainty.")
         self.problem = problem
         self._setup = set_up(
             problem, "stabilizing", start.controller if isinstance(start, Certificate) else start, seed

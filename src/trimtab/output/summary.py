@@ -4,11 +4,11 @@ import numpy as np
 
 from ..core.sampling import spread
 from ..model.evaluation import costs
-from ..proof.certificate import Certificate, percent
+from ..proof.certificate import Certificate, percent, ranges
 
 _STOPPED = {
     "finished": "ran until little was left to gain",
-    "work": "reached its default budget; give it seconds to prove more",
+    "work": "reached its default budget",
     "time": "reached the time limit",
     "memory": "reached its limit on cells",
     "interrupted": "was interrupted",
@@ -20,8 +20,10 @@ def summary(certificate: Certificate) -> str:
     problem = controller.problem
     lines = {
         "Proved": f"{percent(certificate.box_fraction)} of the box (volume {certificate.volume:.5g}) "
-        "reaches the goal within the limits"
+        f"{'settles' if problem.uncertainty else 'reaches the goal'} within the limits"
     }
+    if certificate.settles_in is not None:
+        lines["Settles in"] = ranges(problem.plant.states, certificate.settles_in)
     if effort.simulated_share is not None:
         lines["Simulated"] = f"about {effort.simulated_share:.1%} does"
     errors = spread(problem.box, 256)
@@ -36,4 +38,6 @@ def summary(certificate: Certificate) -> str:
             f"off by about {effort.integration_error:.0e} half-widths of the box at worst"
         )
     lines["Search"] = _STOPPED[effort.stopped]
+    if effort.outlook is not None:
+        lines["More time"] = f"ten times as long would prove about {100 * effort.outlook:.3g}% of the box"
     return "\n".join(f"{name:<12} {text}" for name, text in lines.items())

@@ -4,6 +4,8 @@ Without it, every cell would be followed all the way home, and an enclosure seld
 steps. A round lands only in the atlas of earlier rounds, so no proof depends on itself.
 """
 
+from functools import lru_cache
+from itertools import product
 from typing import Any, NamedTuple
 
 import jax
@@ -12,8 +14,11 @@ import numpy as np
 from jax import Array
 
 from ..core.arrays import Floats
+from ..core.xla import stored
 from .rules import ROUNDING, ends
 
+RUNGS = 14
+_MOST_STATES = 4  # above, pixels are too coarse to land in
 _WHOLE = 2**40  # a pixel's area, in the whole units in which its cover is counted
 _WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 
@@ -23,12 +28,20 @@ class Chart(NamedTuple):
 
     origin: Any  # (n, 1)
     pixel: Any  # (n, 1)
-    highest: Any  # of the cost bound; inf unless the whole cube is proved
+    gaps: Any  # how many pixels are not wholly proved, of those before each corner along every axis
+    highest: Any  # of the cost bound, over the pixels that are
     lowest: Any  # only tells how loose `highest` is
+    rungs: Any  # (RUNGS, 2): from V <= row[0] the cost is at most row[1]
+
+    def rung(self, value: Array) -> Array:
+        """The least cost bound of the rungs that hold this V."""
+        return jnp.where(value <= self.rungs[:, :1], self.rungs[:, 1:], jnp.inf).min(axis=0)
 
     def read(self, centre: Array, extent: Array) -> tuple[Array, Array]:
-        """The highest and lowest over each box."""
+        """The highest and lowest near each box. The highest is inf unless all of the box is proved."""
         levels, side = self.highest.shape[:2]
+        if side == 1:
+            return jnp.full_like(centre[0], jnp.inf), jnp.zeros_like(centre[0])
         low, high = ((end - self.origin) / self.pixel for end in ends(centre, extent))
         first, last = jnp.floor(low - ROUNDING * side), jnp.floor(high + ROUNDING * side)
         count = (last - first + 1).max(axis=0)
@@ -38,28 +51,43 @@ class Chart(NamedTuple):
         width = jnp.array(_WIDTHS)[level]
         corner = jnp.clip(first - jnp.floor((width - (last - first + 1)) / 2), 0, side - width)
         index = (level, *jnp.where(known, corner, 0).astype(int))
-        return jnp.where(known, self.highest[index].astype(float), jnp.inf), self.lowest[index].astype(float)
+        sides = stored(jnp.where(known, jnp.stack([first, last + 1]), 0).astype(int))
+        corners = product((0, 1), repeat=len(centre))
+        gaps = sum((-1) ** sum(at) * self.gaps[*(sides[end, i] for i, end in enumerate(at))] for at in corners)
+        return jnp.where(known & (gaps == 0), self.highest[index].astype(float), jnp.inf), self.lowest[index].astype(
+            float
+        )
 
 
 class Atlas:
     """Pixels are cells of the tree at one depth, so each proven cell is whole pixels or lies within them."""
 
     def __init__(self, box: Floats) -> None:
-        self.box, self.side = box, 2 ** min(20 // len(box), 9) if len(box) <= 6 else 1
-        self.edges = box
+        self.box, self.side = box, 2 ** min(20 // len(box), 9) if len(box) <= _MOST_STATES else 1
+        self.edges, self.rungs = box, np.tile([0, np.inf], (RUNGS, 1))
         while self.edges.shape[1] <= self.side:
             middles = np.stack([self.edges[:, :-1], self.edges[:, 1:]], axis=-1).mean(axis=-1)
             self.edges = np.insert(self.edges, np.arange(1, self.edges.shape[1]), middles, axis=1)
-        size = self.side ** len(box)
-        self.cost = size // 2  # in cell-steps: how much work makes a new chart worth drawing
+        self.pixels = size = self.side ** len(box)
+        self.cost = size // 2 if size > 1 else np.inf  # in cell-steps: how much work makes a new chart worth drawing
         self.cover, self.highest, self.lowest = (
             np.zeros(size, np.int64),
             np.zeros(size),
             np.full(size, np.inf),
         )
 
+    @staticmethod
+    def blank(box: Floats) -> Chart:
+        """A chart in which nothing lands."""
+        return _blank(tuple(box.ravel()))
+
+    def add_rung(self, level: float, cost: float) -> None:
+        self.rungs = np.r_[self.rungs[1:], [[level, cost]]]
+
     def add(self, boxes: Floats, bounds: Floats) -> None:
         """Proven cells with their affine cost bounds. They must not overlap each other or any added before."""
+        if self.side == 1:
+            return
         first = np.stack(
             [np.searchsorted(e, b, "right") - 1 for e, b in zip(self.edges, boxes[..., 0].T, strict=True)], 1
         )
@@ -83,12 +111,17 @@ class Atlas:
     def chart(self) -> Chart:
         shape = (self.side,) * len(self.box)
         # Single precision halves the copying. The floor keeps it clear of subnormals, which XLA flushes.
-        highest = np.maximum(np.where(self.cover == _WHOLE, self.highest * (1 + 2.0**-20), np.inf), 1e-30)
-        tables = [
+        proved = self.cover == _WHOLE
+        highest = np.maximum(np.where(proved, self.highest * (1 + 2.0**-20), 0), 1e-30)
+        gaps = np.pad(~proved.reshape(shape), (1, 0) if self.side > 1 else 0).astype(np.int32)
+        for axis in range(len(shape)):
+            np.cumsum(gaps, axis, out=gaps)
+        highest, lowest = [
             self._cubes(values.astype(np.float32).reshape(shape), extreme)
             for values, extreme in ((highest, np.maximum), (self.lowest, np.minimum))
         ]
-        return Chart(self.box[:, :1], np.diff(self.box) / self.side, *jax.device_put(tables))
+        gaps, highest, lowest = jax.device_put((gaps, highest, lowest))
+        return Chart(self.box[:, :1], np.diff(self.box) / self.side, gaps, highest, lowest, self.rungs)
 
     def _cubes(self, values: Any, extreme: np.ufunc) -> Any:
         widths = [width for width in _WIDTHS if width <= max(1, self.side // 4)]
@@ -100,3 +133,8 @@ class Atlas:
                 values = np.moveaxis(grown, 0, axis)
             cubes[level] = values
         return cubes
+
+
+@lru_cache(maxsize=1)
+def _blank(box: tuple[float, ...]) -> Chart:
+    return Atlas(np.reshape(box, (-1, 2))).chart()

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from decimal import ROUND_DOWN, Context
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core.arrays import named, rows
+from ..core.arrays import Floats, named, rows, vector
 from ..core.sampling import within
 from ..model.controller import Controller
 from .ellipsoid import Ellipsoid
@@ -18,12 +20,27 @@ from .tree import Tree
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from .explanation import Explanation
+    from .optimum import LowerBound
+
 _CHUNK = 2**15  # states looked up at a time, so that their arrays stay in the cache
 
 
 def percent(share: float) -> str:
     """Rounded down, since it is a lower bound."""
-    return f"{float(Context(3, ROUND_DOWN).create_decimal(100 * share)):g}%"
+    return _digits(100 * share, ROUND_FLOOR, 3) + "%"
+
+
+def ranges(names: tuple[str, ...], box: Floats) -> str:
+    """Rounded outward."""
+    return ", ".join(
+        f"{name} from {_digits(low, ROUND_FLOOR)} to {_digits(high, ROUND_CEILING)}"
+        for name, (low, high) in zip(names, box, strict=True)
+    )
+
+
+def _digits(number: float, rounding: str, count: int = 5) -> str:
+    return f"{float(Context(count, rounding).create_decimal(number)):g}"
 
 
 class Effort(NamedTuple):
@@ -33,6 +50,7 @@ class Effort(NamedTuple):
     cell_steps: int
     longest_run: int  # steps that the slowest simulated run took to reach the ellipsoid
     simulated_share: float | None  # of the box, from which simulated runs come home
+    outlook: float | None  # an estimate of the share that ten times the work would prove
     integration_error: float | None  # of one sample in the region at worst, in half-widths of the box
 
 
@@ -42,6 +60,7 @@ class Certificate:
 
     controller: Controller
     ellipsoid: Ellipsoid
+    settling: Floats | None  # `settles_in` in terms of e
     tree: Tree
     effort: Effort
 
@@ -54,15 +73,47 @@ class Certificate:
 
     def cost_bound(self, x: ArrayLike) -> Any:
         """At least the total cost from x, and inf outside the region: a float, or shape (N,)."""
+        doubt = self.controller.problem.error_doubt
+        return self._looked_up(
+            x, lambda e: np.minimum(self.ellipsoid.cost_bound(e, doubt), self.tree.cost_bound(e)), np.inf
+        )
+
+    def optimum_bound(self, x: ArrayLike) -> Any:
+        """At most what any inputs could cost that bring x to the goal within the limits, with no disturbance.
+
+        So the law is within cost_bound(x) / optimum_bound(x) of optimal. It needs a plant of one or two states,
+        and is proved at the first call, which takes seconds.
+        """
+        return self._looked_up(x, self._optimum, 0.0)
+
+    @cached_property
+    def _optimum(self) -> LowerBound:
+        from .optimum import prove_optimum
+
+        return prove_optimum(self.controller.problem)
+
+    def _looked_up(self, x: ArrayLike, of_error: Callable[[Floats], Floats], outside: float) -> Any:
         problem = self.controller.problem
         states, one = rows(x, len(problem.goal), "x")
         domain = np.where(problem.period[:, None] > 0, [-1e300, 1e300], problem.domain)
-        result = np.full(len(states), np.inf)
+        result = np.full(len(states), outside)
         for start in range(0, len(states), _CHUNK):
             inside = start + np.flatnonzero(within(states[start : start + _CHUNK], domain))
-            e = problem.error(states[inside])
-            result[inside] = np.minimum(self.ellipsoid.cost_bound(e, problem.error_doubt), self.tree.cost_bound(e))
+            result[inside] = of_error(problem.error(states[inside]))
         return float(result[0]) if one else result
+
+    def explain(self, x: ArrayLike) -> Explanation:
+        """Whether x is certified, has a counterexample or is undecided, with the reason and the run from it."""
+        from .explanation import explain
+
+        return explain(self, vector(x, len(self.controller.problem.goal), "x"))
+
+    @property
+    def settles_in(self) -> Floats | None:
+        """With an uncertainty: the box, shape (n, 2), that the state enters and stays in. Periodic states wrap."""
+        if self.settling is None:
+            return None
+        return np.nextafter(self.controller.problem.goal[:, None] + self.settling, [-np.inf, np.inf])
 
     @property
     def volume(self) -> float:
@@ -77,6 +128,13 @@ class Certificate:
     @property
     def claim(self) -> str:
         problem = self.controller.problem
+        if self.settles_in is not None:
+            return (
+                "From every state x0 with contains(x0), and for all disturbances within the uncertainty, the sampled "
+                "model under this controller keeps its state and input limits at every sample. From some sample on it "
+                f"stays in settles_in ({ranges(problem.plant.states, self.settles_in)}), "
+                "and until that sample it costs at most cost_bound(x0)."
+            )
         return (
             "From every state x0 with contains(x0), the sampled model under this controller keeps its state and "
             f"input limits at every sample, converges to the goal ({named(problem.plant.states, problem.goal)}), "
@@ -87,8 +145,16 @@ class Certificate:
     def assumptions(self) -> tuple[str, ...]:
         problem = self.controller.problem
         plant = problem.plant
+        disturbed = "no disturbance and an exactly known state."
+        if bounds := problem.uncertainty:
+            disturbed = (
+                f"and errors of at most ({named(plant.states, bounds.per_step)}) in each step, "
+                f"({named(plant.states, bounds.measurement)}) in each reading and "
+                f"({named(plant.inputs, bounds.actuator)}) in each input. The input limits and the cost apply to "
+                "the input as commanded; x0 is the true state."
+            )
         said = [
-            "The plant is the recorded model, with constant parameters, no disturbance and an exactly known state.",
+            f"The plant is the recorded model, with constant parameters, {disturbed}",
             "The model and the law run in real arithmetic, with their stored constants.",
             "contains is an entry test: a run may leave the region on its way home.",
         ]
@@ -125,4 +191,7 @@ class Certificate:
         return plot_region(self)
 
     def __repr__(self) -> str:
-        return f"<Certificate: {percent(self.box_fraction)} of the box proved, volume {self.volume:.5g}>"
+        outlook = self.effort.outlook
+        worthwhile = outlook is not None and outlook > 1.02 * self.box_fraction
+        more = f"; about {100 * (outlook or 0):.2g}% with ten times as long" if worthwhile else ""
+        return f"<Certificate: {percent(self.box_fraction)} of the box proved, volume {self.volume:.5g}{more}>"

@@ -1,26 +1,34 @@
 """Running the three layers of the proof."""
 
 import time
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import Executor
 from dataclasses import replace
 
-from ..core.arrays import positive
-from ..core.errors import ProofError
-from ..core.machine import cores
+import numpy as np
+
+from ..core.arrays import Floats, positive
+from ..core.errors import ProblemError, ProofError
 from ..core.progress import Progress, silent
 from ..core.sampling import spread
 from ..model.controller import Controller
 from ..model.evaluation import integration_error, settling_steps
 from ..model.simulation import check_controller
+from . import pilots
 from .certificate import Certificate, Effort
+from .ellipsoid import Ellipsoid
 from .goal import prove_near_goal
-from .paving import Paving, Pilots, fly_pilots
-from .search import Runner
+from .ladder import climb
+from .ledger import Ledger
+from .paving import FEW_STATES, Paving, room
+from .search import Runner, running
+from .settling import disturbed_shape, prove_settling
 from .sublevel import raise_level
 from .tube import Loop
 
-_LEVEL_SHARE = 0.1  # of the work or the time, at most, for the second layer
+_NEAR_SHARE = 0.1  # of the work or the time, at most, for the second layer or the ladder
 _ENOUGH = 1e-3  # the search ends when what is left to gain is this share of what is proved
+_MERGING = 1.5e-6  # seconds a split, kept back for making the tree
 
 
 def certify(
@@ -39,59 +47,105 @@ def certify(
     started = time.monotonic()
     check_controller(controller)
     deadline = None if seconds is None else started + positive(seconds, "seconds")
-    problem = controller.problem
-    ellipsoid = core = prove_near_goal(controller)
-    settling = settling_steps(controller)
-    own_threads = ThreadPoolExecutor(cores())
-    run = Runner(Loop.of(controller, core), executor or own_threads, deadline)
-    paving, pilots, longest, simulated = Paving(problem), None, 0, None
-
-    def spent(since: float = started) -> float:
-        if deadline is None:
-            return run.work / _default_work(run.loop)
-        return (time.monotonic() - since) / (deadline - started)
-
+    problem, box = controller.problem, None
     try:
-        progress("Proving", 0.0, "compiling")
-        first_round = None
-        for ellipsoid in raise_level(problem, core, run, settling):  # noqa: B007 - the last one is kept
-            first_round = first_round or time.monotonic()
-            progress("Proving", spent(), "near the goal")
-            if spent(first_round) > _LEVEL_SHARE:
-                break
-        pilots = fly_pilots(controller, ellipsoid, 2 * settling, run)
-        longest, simulated = int(pilots.steps[pilots.home].max(initial=0)), float(pilots.share)
-        for _ in paving.rounds(ellipsoid, pilots, run, 3 * longest // 2 + settling):
-            progress("Proving", spent(), f"{paving.proved_share:.2%} of the box")
-            if paving.open_share <= _ENOUGH * paving.proved_share:
-                stopped = "finished"
-                break
-            if deadline is None and spent() >= 1:
-                stopped = "work"
-                break
-        else:
-            stopped = "memory" if paving.open_share else "finished"
-    except TimeoutError:
-        stopped = "time"
-    except KeyboardInterrupt:
-        stopped = "interrupted"
-    finally:
-        own_threads.shutdown(wait=False, cancel_futures=True)
-    certificate = Certificate(controller, ellipsoid, paving.tree(), Effort(stopped, run.work, longest, simulated, None))
-    if pilots is not None:
-        _cross_check(certificate, pilots)
+        ellipsoid = disturbed_shape(controller) if problem.uncertainty else prove_near_goal(controller)
+    except ProblemError as error:
+        raise ProofError(str(error)) from None
+    with running(controller, ellipsoid, executor) as run:
+        if problem.uncertainty:
+            progress("Proving", 0.0, "where it settles")
+            ellipsoid, box = prove_settling(problem, ellipsoid, run, settling_steps(controller))
+        run.deadline = deadline
+        search = _Search(controller, ellipsoid, run, started, progress)
+        try:
+            stopped = search.prove()
+        except TimeoutError:
+            stopped = "time"
+        except KeyboardInterrupt:
+            stopped = "interrupted"
+    certificate = search.certificate(stopped, box)
+    if search.pilots is not None:
+        _cross_check(certificate, search.pilots)
     errors = spread(problem.box, 2048)
     errors[::8] /= 10
-    error = integration_error(controller, errors[certificate.contains(problem.goal + errors)])
-    return replace(certificate, effort=certificate.effort._replace(integration_error=error))
+    estimate = integration_error(controller, errors[certificate.contains(problem.goal + errors)])
+    return replace(certificate, effort=certificate.effort._replace(integration_error=estimate))
 
 
-def _cross_check(certificate: Certificate, pilots: Pilots) -> None:
+class _Search:
+    """What it holds is proved, wherever `prove` is interrupted."""
+
+    def __init__(
+        self, controller: Controller, ellipsoid: Ellipsoid, run: Runner, started: float, progress: Progress
+    ) -> None:
+        self.controller, self.ellipsoid, self.run = controller, ellipsoid, run
+        self.started, self.progress = started, progress
+        self.ledger, self.longest = Ledger(controller.problem.box), 0
+        self.pilots: pilots.Pilots | None = None
+        self.growth: list[tuple[int, float]] = []  # the work and the proven share, round by round
+
+    def prove(self) -> str:
+        """Returns why it stopped."""
+        problem, run, settling = self.controller.problem, self.run, settling_steps(self.controller)
+        self.progress("Proving", 0.0, "compiling")
+        if len(problem.goal) <= FEW_STATES and not problem.uncertainty:
+            self._briefly(raise_level(problem, self.ellipsoid, run, settling))
+        self.pilots = flown = pilots.fly(self.controller, pilots.starts(problem), self.ellipsoid, 2 * settling, run)
+        self.longest = int(flown.steps[flown.home].max(initial=0))
+        paving = Paving(problem, self.ellipsoid, flown, run, 3 * self.longest // 2 + settling, self.ledger)
+        if len(problem.goal) > FEW_STATES:
+            self._briefly(climb(problem, self.ellipsoid, paving.atlas, run, paving.most_steps))
+        for _ in paving.rounds():
+            self.growth.append((run.work, paving.proved_share))
+            self.progress("Proving", self._spent(self.started), f"{paving.proved_share:.2%} of the box")
+            if not paving.frontier.has_wanted and paving.frontier.gain <= _ENOUGH * paving.proved_share:
+                return "finished"
+            if run.deadline is None and self._spent(self.started) >= 1:
+                return "work"
+            run.check_time(_MERGING * self.ledger.splits)
+        return "memory" if len(paving.frontier) else "finished"
+
+    def _briefly(self, rounds: Iterator[Ellipsoid]) -> None:
+        compiled_at = None
+        for self.ellipsoid in rounds:
+            compiled_at = compiled_at or time.monotonic()
+            self.progress("Proving", self._spent(self.started), "near the goal")
+            if self._spent(compiled_at) > _NEAR_SHARE:
+                break
+
+    def _spent(self, since: float) -> float:
+        if self.run.deadline is None:
+            return self.run.work / _default_work(self.run.loop)
+        return (time.monotonic() - since) / (self.run.deadline - self.started)
+
+    def certificate(self, stopped: str, settling: Floats | None) -> Certificate:
+        simulated = None if self.pilots is None else float(self.pilots.home[: pilots.EVEN].mean())
+        outlook = None if stopped in ("finished", "memory") else _outlook(self.growth, simulated)
+        effort = Effort(stopped, self.run.work, self.longest, simulated, outlook, None)
+        return Certificate(
+            self.controller, self.ellipsoid, settling, self.ledger.tree(room(self.controller.problem)), effort
+        )
+
+
+def _outlook(growth: list[tuple[int, float]], simulated: float | None) -> float | None:
+    """The share at ten times the work, if the odds of being proved go on growing as a power of the work."""
+    if not (growth and simulated):
+        return None
+    work, shares = np.transpose(growth)
+    earlier, now = np.interp(work[-1] / 3, work, shares, left=0), shares[-1]
+    if not 0 < earlier <= now < simulated:
+        return None
+    before, odds = (share / (simulated - share) for share in (earlier, now))
+    odds *= min((odds / before) ** (np.log(10) / np.log(3)), 10)
+    return float(simulated * odds / (1 + odds))
+
+
+def _cross_check(certificate: Certificate, flown: pilots.Pilots) -> None:
     """No proof can fail this. It is a guard against a compiler or a processor that computes wrongly."""
-    x = certificate.controller.problem.goal + pilots.errors
-    if (refuted := certificate.cost_bound(x) * (1 + 1e-6) < pilots.least_cost).any():
+    if (x := pilots.contradiction(certificate, flown)) is not None:
         raise ProofError(
-            f"A simulation from {x[refuted.argmax()].tolist()} contradicts the proof, so no certificate is given. "
+            f"A simulation from {x.tolist()} contradicts the proof, so no certificate is given. "
             "This is a fault in trimtab or in this JAX backend: please report it."
         )
 
@@ -100,4 +154,6 @@ def _default_work(loop: Loop) -> float:
     """In cell-steps, fewer where each is dear, so that the default ends within minutes on two cores."""
     rows = [sum(bias.size for _, bias, _ in program.weights) for program in (loop.law, loop.motion, loop.prices)]
     n, m = len(loop.scale), loop.offset.shape[1]
-    return min(2e7, 1e11 / ((rows[0] + loop.substeps * rows[1] + rows[2]) * n * (n + m)))
+    effort = (rows[0] + loop.substeps * rows[1] + rows[2]) * (32 + n * (n + m))
+    # Few states need little, and many gain little.
+    return min(2e7, 4e11 / effort) if n <= FEW_STATES or n > 7 else min(1.2e8, 1.2e12 / effort)

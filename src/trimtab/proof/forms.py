@@ -67,7 +67,8 @@ def times(matrix: Array, array: Array) -> Array:
     """matrix @ array, on the array's first axis."""
     if matrix.shape[1] > 8:
         return jnp.tensordot(stored(matrix), array, 1)
-    return total(matrix.reshape(matrix.shape + (1,) * (array.ndim - 1)) * array, 1)
+    columns = matrix.reshape(matrix.shape + (1,) * (array.ndim - 1))
+    return reduce(add, (columns[:, k] * array[k] for k in range(len(array))))
 
 
 @jax.tree_util.register_dataclass
@@ -121,7 +122,7 @@ def radius(forms: Forms, size: Array, reach: Reach) -> Array:
 def hull(a: Forms, b: Forms) -> Forms:
     """Forms that hold the values of both."""
     gap = Forms((a.centre - b.centre) / 2, (a.slope - b.slope) / 2, jnp.maximum(a.error, b.error))
-    return Forms(b.centre + gap.centre, b.slope + gap.slope, gap.size + ROUNDING * (a.size + b.size))
+    return Forms(b.centre + gap.centre, b.slope + gap.slope, gap.size + ROUNDING * (a.size + b.size) + FLOOR)
 
 
 def _pieces(sources: Sequence[int], starts: Sequence[int]) -> list[tuple[int, slice, slice]]:

@@ -12,7 +12,6 @@ from ..core.errors import ProofError
 from ..core.slopes import Neighbourhood, above, middle, stacked
 from ..model.controller import Controller
 from ..model.local import local_loop
-from ..model.problem import Problem
 from .ellipsoid import Ellipsoid
 
 # The share of the stage cost by which V must fall, and V's padding. Later pairs give looser cost bounds,
@@ -28,25 +27,34 @@ def prove_near_goal(controller: Controller) -> Ellipsoid:
                 f"The law does not stabilise the goal: with its slope there, K = {gain.tolist()}, the "
                 "linearised loop has a pole on or outside the unit circle."
             )
-        level = highest_level(controller.problem, loop.factor)
-        for shrunk in range(14):
-            if _decreases(controller, Ellipsoid(loop.factor, level, share)):
-                larger = (Ellipsoid(loop.factor, level * times, share) for times in (8, 4, 2) if shrunk)
-                return next((e for e in larger if _decreases(controller, e)), Ellipsoid(loop.factor, level, share))
-            level /= 16
+        widest = Ellipsoid(loop.factor, highest_level(controller.problem.box, loop.factor), share)
+        if proved := prove_within(controller, widest):
+            return proved
     raise ProofError(
         "No neighbourhood of the goal could be proved, though the linearised loop is stable. The plant or "
         "the law may have a strong kink, a jump or a pole at the goal, or the loop may be too close to unstable."
     )
 
 
+def prove_within(controller: Controller, widest: Ellipsoid) -> Ellipsoid | None:
+    """At its level, or at the highest lower one that can be proved. It must lie within the box."""
+    for shrunk in range(14):
+        small = widest._replace(level=widest.level / 16**shrunk)
+        if _decreases(controller, small):
+            larger = (small._replace(level=small.level * times) for times in (8, 4, 2) if shrunk)
+            return next((e for e in larger if _decreases(controller, e)), small)
+    return None
+
+
 def inverse(factor: Floats) -> arb_mat:
     return arb_mat(factor.tolist()).inv()
 
 
-def highest_level(problem: Problem, factor: Floats) -> float:
-    """A level whose ellipsoid lies strictly within the box, and so within the limits and the seams."""
-    room, rows = np.abs(problem.box).min(axis=1), inverse(factor).tolist()
+def highest_level(box: Floats, factor: Floats) -> float:
+    """A level whose ellipsoid lies strictly within the box."""
+    room, rows = np.minimum(-box[:, 0], box[:, 1]), inverse(factor).tolist()
+    if not (room > 0).all():
+        return 0.0
     most = max(above(sum(x * x for x in row) / arb(float(r)) ** 2) for row, r in zip(rows, room, strict=True))
     return (1 - 1e-9) / most
 

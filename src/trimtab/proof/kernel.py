@@ -19,9 +19,10 @@ from . import tube
 from .atlas import Chart
 from .forms import LARGEST, Forms, total
 from .rules import ROUNDING, ends
-from .tube import Loop, Zonotope
+from .tube import Loop, Region
 
 _SPREAD = 0.35  # of the cost so far: how much the atlas's bound may vary over a cell that lands in it
+_RUNG = 0.15  # and the most that a rung's bound may be, since that is several times the true cost
 
 
 class Outcome(IntEnum):
@@ -36,7 +37,7 @@ class Cells(NamedTuple):
 
     It lands at the first step k where V(x_k) <= level, with all limits kept at steps 1 to k, and with
     cost so far + V(x_k) / share <= budget + budget_slope . s. It may also land in the
-    chart, whatever its level and budget.
+    chart, whatever its level, if that is within its budget apart from rounding.
     """
 
     centre: Any  # (N, n)
@@ -60,7 +61,7 @@ class _Lanes(NamedTuple):
     """The batch is the last axis."""
 
     cell: Array
-    now: Zonotope
+    now: Region
     steps: Array
     spent: Array
     spent_slope: Array
@@ -81,18 +82,17 @@ def _asked(cells: Cells, index: Array) -> Cells:
 
 def _fresh(loop: Loop, cells: Cells, index: Array) -> _Lanes:
     cell, n, m = _asked(cells, index), len(loop.scale), loop.offset.shape[1]
-    now = Zonotope.of(cell.centre, cell.axes, tube.diagonal(cell.padding)[:, None])
-    now = now._replace(errors=jnp.pad(now.errors, ((0, 0), (0, tube.MEMORY - 1), (0, m), (0, 0))))
+    now = Region.of(cell.centre, cell.axes, tube.diagonal(n * cell.padding**2))
     zero, zeros, none = jnp.zeros(len(index)), jnp.zeros_like(cell.centre), jnp.zeros_like(index)
     rows = jnp.zeros((n + 2, len(index)))
     nothing = Forms(rows, jnp.zeros((n + 2, n + m, len(index))), rows)
     return _Lanes(index, now, none, zero, zeros, zero, zeros, none == 0, none, nothing)
 
 
-def _pass(loop: Loop, chart: Chart, cells: Cells, most_steps: Array, lanes: _Lanes) -> tuple[_Lanes, Array, Results]:
+def _pass(loop: Loop, chart: Chart, cells: Cells, steps: Array, lanes: _Lanes) -> tuple[_Lanes, Array, Results]:
     """Every lane a step on (or to the seam's other side), which of them finish, and how."""
     now, n, asked = lanes.now, len(loop.scale), _asked(cells, lanes.cell)
-    forms = tube.step(loop, now, tube.shift_to(loop, now, lanes.side))
+    forms = tube.step(loop, now, lanes.side)
     seams = tube.seams_crossed(loop, now)
     side = (lanes.side - seams) & seams  # counts through the subsets of `seams`, back to 0
     if loop.periodic:
@@ -106,29 +106,35 @@ def _pass(loop: Loop, chart: Chart, cells: Cells, most_steps: Array, lanes: _Lan
     bound_slope = lanes.spent_slope + loop.tail_weight * value_slope
     affordable = bound + total(jnp.abs(bound_slope - asked.budget_slope), 0) * (1 + ROUNDING) <= asked.budget
     # Wider than half a period, a cell could cross two seams of one state.
-    narrow = ((loop.period == 0) | (now.extent < loop.period / 4)).all(0)
+    narrow = ((loop.period == 0) | (now.extent + loop.measurement < loop.period / 4)).all(0)
     in_ellipsoid = narrow & (highest <= asked.level) & affordable
     most, least = stored(chart.read(now.centre, now.extent))
-    # Each landing loosens the bound, so it must be worth it against the cost since the last.
-    in_atlas = (most < jnp.inf) & (most - least <= _SPREAD * lanes.estimate)
-    landed = lanes.safe & (in_ellipsoid | in_atlas)
+    rung = stored(jnp.where(narrow, chart.rung(highest), jnp.inf))
+    # Each landing loosens the bound, so it must be worth it against the cost since the last, or within a budget.
+    earned = jnp.where(asked.budget < jnp.inf, jnp.inf, lanes.estimate)
+    most = jnp.where(most - least <= _SPREAD * earned, most, jnp.inf)
+    most = jnp.minimum(most, jnp.where(rung <= _RUNG * lanes.estimate, rung, jnp.inf))
+    spare = asked.budget - lanes.spent - total(jnp.abs(lanes.spent_slope - asked.budget_slope), 0)
+    in_atlas = (most < jnp.inf) & (most <= spare)
+    landed = lanes.safe & (in_ellipsoid | in_atlas) & (lanes.steps >= steps[0])
     bound = jnp.where(in_ellipsoid, bound, lanes.spent + most + ROUNDING * (so_far + most))
     bound_slope = jnp.where(in_ellipsoid, bound_slope, lanes.spent_slope)
 
     after = tube.advanced(loop, now, forms.rows(slice(n)))
     low, high = ends(after.centre, after.extent)
     floor, ceiling = loop.state_limits
-    inside = ((low >= floor) & (high <= ceiling)).all(0)
+    kept = (low >= floor) & (high <= ceiling)
+    inside = kept.all(0)
     centre_inside = ((after.centre >= floor) & (after.centre <= ceiling)).all(0)
     whole = narrow & (after.extent < 4 * loop.scale).all(0) & (cost < LARGEST)
     escapes = whole & ((high < floor) | (low > ceiling)).any(0)
     # A cell whose centre is out may yet be shown to leave whole, which saves splitting it.
     undecided = ~whole | (centre_inside & ~(inside & lanes.safe))
-    lingers = lanes.steps >= most_steps
+    lingers = lanes.steps >= steps[1]
     outcome = jnp.where(undecided, Outcome.UNDECIDED, Outcome.LINGERS)
     outcome = jnp.where(landed, Outcome.LANDED, jnp.where(escapes, Outcome.ESCAPES, outcome))
 
-    blame = stored(lanes.blame + _blame(loop, now, forms))
+    blame = stored(lanes.blame + _blame(loop, now, forms) + total(jnp.where(kept[:, None], 0, jnp.abs(after.axes)), 0))
     estimate = lanes.estimate + jnp.where(in_ellipsoid, loop.tail_weight * forms.centre[n + 1], most)
     results = Results(outcome, lanes.steps + 1, bound, bound_slope, bound - estimate, blame.argmax(0))
     stepped = lanes._replace(
@@ -145,21 +151,21 @@ def _pass(loop: Loop, chart: Chart, cells: Cells, most_steps: Array, lanes: _Lan
     return stepped, stored((side == 0) & (landed | escapes | undecided | lingers)), results
 
 
-def _blame(loop: Loop, now: Zonotope, forms: Forms) -> Array:
+def _blame(loop: Loop, now: Region, forms: Forms) -> Array:
     """Each starting axis's share of the cell's size, weighted by this step's relative error."""
     n = len(loop.scale)
-    sizes = total(jnp.abs(now.axes) / loop.scale[:, None], 0)
+    sizes = total(jnp.abs(now.axes) * (now.extent / loop.scale)[:, None], 0)
     error = total((forms.error[:n] + total(jnp.abs(forms.slope[:n, n:]), 1)) / loop.scale, 0)
     return sizes / total(sizes, 0) * jnp.minimum(error / total(now.extent / loop.scale, 0), 0.1)
 
 
 @compiled
-def _follow(loop: Loop, chart: Chart, cells: Cells, count: Array, most_steps: Array) -> Results:
+def _follow(loop: Loop, chart: Chart, cells: Cells, count: Array, steps: Array) -> Results:
     capacity, width = len(cells.centre), lane_count()
 
     def body(state: Any) -> Any:
         lanes, taken, results = state
-        lanes, finished, new = _pass(loop, chart, cells, most_steps, lanes)
+        lanes, finished, new = _pass(loop, chart, cells, steps, lanes)
         finished &= lanes.cell < count
         rows = jnp.where(finished, lanes.cell, capacity)
         results = jax.tree.map(lambda old, part: old.at[rows].set(part.T, mode="drop"), results, new)
@@ -179,20 +185,20 @@ def lane_count() -> int:
 
 def capacity() -> int:
     """The most cells in one task."""
-    return 16 * lane_count()
+    return (128 if on_cpu() else 16) * lane_count()
 
 
 _COMPILING = threading.Lock()
 
 
-def follow(loop: Loop, chart: Chart, cells: Cells, most_steps: int) -> Results:
+def follow(loop: Loop, chart: Chart, cells: Cells, most_steps: int, least_steps: int = 0) -> Results:
     """One task, of at most `capacity()` cells."""
-    count = len(cells.centre)
+    count, steps = len(cells.centre), np.array([least_steps, most_steps])
 
     def filled(part: Floats) -> Floats:
         return np.concatenate([part, np.zeros((capacity() - count, *part.shape[1:]))])
 
     padded = Cells(*map(filled, cells))
     with _COMPILING:  # a call with no work, so that threads do not each compile the kernel
-        _follow(loop, chart, padded, 0, most_steps)
-    return Results(*(np.asarray(part)[:count] for part in _follow(loop, chart, padded, count, most_steps)))
+        _follow(loop, chart, padded, 0, steps)
+    return Results(*(np.asarray(part)[:count] for part in _follow(loop, chart, padded, count, steps)))

@@ -1,176 +1,166 @@
 """The third layer: cells of the box that provably land in the ellipsoid.
 
-Cells are tried in order of the volume that they are likely to add. That is estimated from simulated
-pilot states, which decide where the effort goes and never what is proved.
+Cells are tried in order of the volume that they are likely to add. Up to three states, pilots say where
+that is. Above, some pilots are followed down the tree as scouts, and a forecast learns from them.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from ..core.arrays import Bools, Floats, Ints
-from ..core.sampling import spread, within
-from ..model.controller import Controller
 from ..model.problem import Problem
-from ..model.rollout import run_home
 from .atlas import Atlas, Chart
 from .ellipsoid import Ellipsoid
+from .forecast import Forecast
+from .frontier import Frontier, Open
 from .kernel import Cells, Outcome, Results
+from .ledger import Ledger
+from .pilots import Pilots, natural
 from .rules import ROUNDING
-from .search import Runner, largest
-from .tree import Tree, children, halves
+from .search import Runner
+from .tree import halves
 
-MOST_OPEN, MOST_SPLITS = 2_000_000, 4_000_000  # these bound the memory
-_PILOTS = 8192
-_LOOSE = 0.05  # a proven cell is refined while more of its cost bound than this is the enclosure's width
-_FINEST = 2.0**-36  # of the box's width
-
-
-class Pilots(NamedTuple):
-    errors: Floats
-    home: Bools
-    wanted: Bools  # natural starts, whose cells are refined first
-    steps: Ints
-    least_cost: Floats  # of the run as far as it was followed; inf if it broke a limit
-    share: float  # of the box that comes home
-
-
-def fly_pilots(controller: Controller, target: Ellipsoid, patience: int, run: Runner) -> Pilots:
-    problem = controller.problem
-    even = spread(problem.box, _PILOTS)
-    # Some close in on the goal, in case the basin is a speck in the box.
-    close = even[:512] * 2 ** -np.linspace(1, 16, 512)[:, None]
-    wanted = np.r_[problem.opposites, -problem.opposites]
-    errors = np.r_[even, close, wanted]
-    runs = run_home(controller, errors, lambda e: target.cost_bound(e, 0 * e) < np.inf, patience, run.check_time)
-    least_cost = np.where(within(runs.last, problem.limits), runs.cost, np.inf)
-    is_wanted = (np.arange(len(errors)) >= len(errors) - len(wanted)) & runs.home
-    return Pilots(errors, runs.home, is_wanted, runs.steps, least_cost, runs.home[:_PILOTS].mean())
-
-
-class _Open(NamedTuple):
-    """Cells still to be tried."""
-
-    nodes: Ints
-    boxes: Floats
-    size: Floats  # share of the box
-    promise: Floats  # how much of that size is likely to be gained
-    distance: Floats  # roughly how many steps it is from the ellipsoid
-    covered: Bools  # already proved as part of a larger cell, with a loose bound
-    charted: Bools  # and that cell is in the atlas
-
-    def rows(self, index: np.ndarray) -> "_Open":
-        return _Open(*(part[index] for part in self))
-
-
-class _Round(NamedTuple):
-    parents: Ints
-    axes: Ints
-    proved: Ints
-    bounds: Floats
+MOST_SPLITS = 24_000_000  # this bounds the memory
+FEW_STATES = 3
+_SCOUTS, _SCOUTED_DEPTH = 1024, 7  # halvings a state
+_RELEARN = 1.3  # the growth in work after which the forecast learns again
+_FARSIGHT = 10  # halvings: no cell is put off for more, since its centre says little of the rest
 
 
 class Paving:
-    """The search. Its log grows by whole rounds, so `tree` is sound wherever it is interrupted."""
+    def __init__(
+        self, problem: Problem, target: Ellipsoid, pilots: Pilots, run: Runner, most_steps: int, ledger: Ledger
+    ) -> None:
+        self.problem, self.target, self.pilots, self.run, self.most_steps = problem, target, pilots, run, most_steps
+        self.ledger, self.proved_share = ledger, 0.0
+        n, one, no = len(problem.goal), np.ones(1), np.zeros(1, bool)
+        self.frontier = Frontier(Open(np.zeros(1, np.int32), problem.box[None], one, one, one, ~no, no, no))
+        self.atlas, self._pilot_nodes = Atlas(problem.box), np.zeros(len(pilots.errors), int)
+        # A proven cell is refined while more of its cost bound than this is the enclosure's width.
+        self._loose = max(0.05, 0.2 * (n - FEW_STATES) - 0.05)
+        is_natural = np.arange(len(pilots.home)) >= len(pilots.home) - len(natural(problem))
+        # The size down to which each pilot's cell goes first. A disturbed one must wait for the atlas.
+        self._wanted_above = np.where(is_natural & pilots.home & (problem.uncertainty is None), 0, np.inf)
+        self._forecast, self._learned_at = None, 0
+        if n > FEW_STATES:
+            self._forecast = Forecast(problem.x_scale)
+            self._wanted_above[np.flatnonzero(pilots.home)[:_SCOUTS]] = 0.5 ** (_SCOUTED_DEPTH * n)
+            lost = pilots.errors[~pilots.home]
+            self._forecast.note(lost, np.full(len(lost), _SCOUTED_DEPTH * n), np.zeros(len(lost), bool))
 
-    def __init__(self, problem: Problem) -> None:
-        none = np.zeros(0, int)
-        self.problem = problem
-        self.log = [_Round(none, none, none, np.zeros((0, len(problem.goal) + 1)))]
-        self.proved_share, self.open_share = (
-            0.0,
-            1.0,
-        )  # of the box; the second is an estimate of what is to gain
-
-    def tree(self) -> Tree:
-        return Tree.of(self.problem.box, *(np.concatenate(part) for part in zip(*self.log, strict=True)))
-
-    def rounds(self, target: Ellipsoid, pilots: Pilots, run: Runner, most_steps: int) -> Iterator[None]:
-        box, splits, atlas = self.problem.box, 0, Atlas(self.problem.box)
-        one, no = np.ones(1), np.zeros(1, bool)
-        cells, chart = _Open(np.zeros(1, int), box[None], one, one, one, no, no), atlas.chart()
-        pilot_nodes, wanted, charted_at = np.zeros(len(pilots.errors), int), no, 0
-        while len(cells.nodes) and splits < MOST_SPLITS:
-            chosen = _choose(cells, wanted, run.round_size)
-            tried = cells.rows(chosen)
-            results, bounds = try_boxes(self.problem, tried.boxes, target, chart, run, most_steps)
-
-            landed = results.outcome == Outcome.LANDED
-            failed, lingers = ~landed & (results.outcome != Outcome.ESCAPES), results.outcome == Outcome.LINGERS
-            # Within the ellipsoid, its own bound is tight.
-            looseness = np.where(landed & (results.steps > 1), results.slack, 0) / np.where(landed, results.bound, 1)
-            widths = np.diff(tried.boxes)[..., 0] / np.diff(box)[:, 0]
-            # Blame can overlook an axis, so no cell gets very much longer than it is wide.
-            blamed = widths[np.arange(len(widths)), results.blame]
-            axes = np.where(widths.max(axis=1) > 32 * blamed, widths.argmax(axis=1), results.blame)
-            split = (failed | (looseness > _LOOSE)) & (blamed > _FINEST)
-            self.log.append(_Round(tried.nodes[split], axes[split], tried.nodes[landed], bounds[landed]))
-            self.proved_share += tried.size[landed & ~tried.covered].sum()
-
-            # A loose bound would spoil those of all the cells that land on it, so it waits to be refined.
-            final = landed & ~tried.charted & (~split | (tried.size * atlas.side ** len(box) <= 4))
-            atlas.add(tried.boxes[final], bounds[final])
-            if run.work > charted_at + atlas.cost:
-                chart, charted_at = atlas.chart(), run.work
-
-            parents = tried._replace(
-                promise=np.where(landed, np.minimum(looseness, 1), tried.promise / np.where(lingers, 4, 1)),
-                covered=tried.covered | landed,
-                charted=tried.charted | final,
-            ).rows(split)
-            new = _halved(parents, axes[split], splits, pilots, pilot_nodes)
-            splits += len(parents.nodes)
-            rest = cells.rows(np.delete(np.arange(len(cells.nodes)), chosen))
-            cells = _Open._make(map(np.concatenate, zip(rest, new, strict=True)))
-            if len(cells.nodes) > MOST_OPEN:
-                cells = cells.rows(largest(cells.size * cells.promise, MOST_OPEN * 3 // 4))
-            wanted = np.isin(cells.nodes, pilot_nodes[pilots.wanted]) & ~cells.covered
-            self.open_share = 1.0 if wanted.any() else float(cells.size @ cells.promise)
+    def rounds(self) -> Iterator[None]:
+        run, chart, charted_at = self.run, self.atlas.chart(), 0
+        while len(self.frontier) and self.ledger.splits < MOST_SPLITS:
+            self._try(self.frontier.take(self.ledger.splits // 200, run.round_size), chart)
+            if run.work > charted_at + self.atlas.cost:
+                chart, charted_at = self.atlas.chart(), run.work
+            if self._forecast and run.work > _RELEARN * self._learned_at and not self.frontier.has_wanted:
+                self._forecast.learn()
+                self._learned_at = run.work
+                self.frontier.sort(run.round_size, self._forecasted)
             yield
+
+    def _try(self, tried: Open, chart: Chart) -> None:
+        results, bounds = try_boxes(self.problem, tried.boxes, self.target, chart, self.run, self.most_steps)
+        landed = results.outcome == Outcome.LANDED
+        failed, lingers = ~landed & (results.outcome != Outcome.ESCAPES), results.outcome == Outcome.LINGERS
+        # Within the ellipsoid, its own bound is tight.
+        priced = landed & (results.steps > 1) & (results.bound > 0)
+        looseness = np.divide(results.slack, results.bound, out=np.zeros(len(priced)), where=priced)
+        axes, divisible = cuts(tried.boxes, self.problem.box, results.blame, finest(self.problem))
+        split = (failed | (looseness > self._loose)) & divisible
+        nodes = self.ledger.add(
+            tried.nodes[split], axes[split], tried.nodes[landed], tried.boxes[landed], bounds[landed]
+        )
+        self.proved_share += tried.size[landed & ~tried.covered].sum()
+        if self._forecast:
+            told = tried.rows(~tried.covered)
+            self._forecast.note(told.boxes.mean(axis=2), -np.log2(told.size), landed[~tried.covered])
+
+        # A loose bound would spoil those of all the cells that land on it, so it waits to be refined.
+        final = landed & ~tried.charted & (~split | (tried.size * self.atlas.pixels <= 4))
+        self.atlas.add(tried.boxes[final], bounds[final])
+        parents = tried._replace(
+            promise=np.where(landed, np.minimum(looseness, 1), tried.promise / np.where(lingers, 4, 1)),
+            covered=tried.covered | landed,
+            charted=tried.charted | final,
+        )
+        self.frontier.add(self._forecasted(self._halved(parents.rows(split), axes[split], nodes)))
+
+    def _halved(self, parents: Open, axes: Ints, nodes: Ints) -> Open:
+        """The parents' halves, judged by the pilots that are in them. Moves those pilots down the tree."""
+        pilots, at = self.pilots, self._pilot_nodes
+        new, boxes = parents.rows(np.arange(len(axes)).repeat(2)), halves(parents.boxes, axes)
+        moving, order = np.flatnonzero(np.isin(at, parents.nodes)), np.argsort(parents.nodes)
+        parent = order[np.searchsorted(parents.nodes, at[moving], sorter=order)]
+        half = 2 * parent + (pilots.errors[moving, axes[parent]] >= boxes[2 * parent, axes[parent], 1])
+        at[moving] = nodes[half]
+        flown, home, steps, wanted = (
+            np.bincount(half, weights, minlength=len(nodes))
+            for weights in (
+                None,
+                pilots.home[moving],
+                (pilots.home * pilots.steps)[moving],
+                new.size[half] > self._wanted_above[moving],
+            )
+        )
+        return new._replace(
+            nodes=nodes,
+            boxes=boxes,
+            size=new.size / 2,
+            promise=np.where(new.covered, new.promise, (home + new.promise) / (flown + 1)),
+            distance=np.where(home > 0, steps / np.maximum(home, 1), new.distance),
+            wanted=(wanted > 0) & ~new.covered,
+        )
+
+    def _forecasted(self, cells: Open) -> Open:
+        if not (self._forecast and self._learned_at):
+            return cells
+        halvings = self._forecast(cells.boxes.mean(axis=2)) + np.log2(cells.size)
+        promise = 0.5 ** np.clip(0.9 * halvings, 0, _FARSIGHT)
+        return cells._replace(promise=np.where(cells.covered, cells.promise, promise))
+
+
+def finest(problem: Problem) -> float:
+    """The narrowest cell, as a share of the box's width. Disturbances spread a run however small its cell."""
+    return 2.0**-12 if problem.uncertainty else 2.0**-36
+
+
+def room(problem: Problem) -> float:
+    """By which stored bounds are raised, so that `recheck` can confirm them with cells of its own."""
+    return 1.1 if problem.uncertainty else 1.005
+
+
+def cuts(boxes: Floats, box: Floats, blame: Ints, narrowest: float) -> tuple[Ints, Bools]:
+    """The axis along which to halve each cell, and whether it is large enough for that."""
+    widths = (boxes[..., 1] - boxes[..., 0]) / np.diff(box)[:, 0]
+    blamed = widths[np.arange(len(widths)), blame]
+    # Blame can overlook an axis, so no cell gets very much longer than it is wide.
+    return np.where(widths.max(axis=1) > 32 * blamed, widths.argmax(axis=1), blame), blamed > narrowest
 
 
 def try_boxes(
-    problem: Problem, boxes: Floats, target: Ellipsoid, chart: Chart, run: Runner, most_steps: int
+    problem: Problem,
+    boxes: Floats,
+    target: Ellipsoid,
+    chart: Chart,
+    run: Runner,
+    most_steps: int,
+    aims: Floats | None = None,
 ) -> tuple[Results, Floats]:
-    """The kernel's results, and each cost bound as an affine function of e."""
+    """The kernel's results, and each cost bound as an affine function of e. Cells go on until near their `aims`."""
     centre, half = boxes.mean(axis=2), np.diff(boxes)[..., 0] / 2
     # Wide enough to hold the true error of each state whose computed error is in the box.
     doubt = ROUNDING * (np.abs(centre) + half) + problem.error_doubt
     half, count = half + doubt, len(boxes)
     axes = half[:, None] * np.eye(half.shape[1])
-    levels, budgets = np.full(count, target.level), np.full(count, np.inf)
-    results = run(Cells(centre, axes, 0 * half, levels, budgets, 0 * half), chart, most_steps)
+    cells = Cells(centre, axes, 0 * half, np.full(count, target.level), np.full(count, np.inf), 0 * half)
+    if aims is not None:
+        budget = aims[:, 0] + (aims[:, 1:] * centre).sum(axis=1)
+        cells = cells._replace(budget=budget * (1 - 1e-4), budget_slope=aims[:, 1:] * half)
+    results = run(cells, chart, most_steps)
     with np.errstate(all="ignore"):  # only the rows of cells that landed mean anything
         slope = results.bound_slope / half
         rounding = ROUNDING * np.abs(results.bound) + 2 * (np.abs(slope) * doubt).sum(axis=1)
         return results, np.c_[results.bound - (slope * centre).sum(axis=1) + rounding, slope]
-
-
-def _choose(cells: _Open, wanted: Bools, most: int) -> Ints:
-    """The next round. Near cells go first, since far ones can then land in them."""
-    worth = cells.size * cells.promise / (cells.distance + 10) ** 1.5
-    count = int(np.clip((worth >= worth.max() / 4).sum() // 4, min(most, 256), most))
-    chosen = largest(np.where(wanted, np.inf, worth), count)
-    return chosen[wanted[chosen] | (worth[chosen] >= worth.max() / 16)]
-
-
-def _halved(parents: _Open, axes: Ints, splits: int, pilots: Pilots, pilot_nodes: Ints) -> _Open:
-    """The parents' halves, judged by the pilots that are in them. Moves those pilots' nodes down."""
-    new = parents.rows(np.arange(len(axes)).repeat(2))
-    nodes, boxes = children(splits + np.arange(len(axes))), halves(parents.boxes, axes)
-    moving, order = np.flatnonzero(np.isin(pilot_nodes, parents.nodes)), np.argsort(parents.nodes)
-    parent = order[np.searchsorted(parents.nodes, pilot_nodes[moving], sorter=order)]
-    half = 2 * parent + (pilots.errors[moving, axes[parent]] >= boxes[2 * parent, axes[parent], 1])
-    pilot_nodes[moving] = nodes[half]
-    flown, home, steps = (
-        np.bincount(half, weights, minlength=len(nodes))
-        for weights in (None, pilots.home[moving], (pilots.home * pilots.steps)[moving])
-    )
-    return new._replace(
-        nodes=nodes,
-        boxes=boxes,
-        size=new.size / 2,
-        promise=np.where(new.covered, new.promise, (home + new.promise) / (flown + 1)),
-        distance=np.where(home > 0, steps / np.maximum(home, 1), new.distance),
-    )

@@ -73,10 +73,22 @@ def _smooth(
     return rule
 
 
-def _tanh_third(low: Array, high: Array, left: Array, right: Array) -> Array:
-    """|tanh'''| = 2 (1 - t^2) |1 - 3 t^2|."""
-    least, most = _nearest_zero(left, right) ** 2, jnp.maximum(-left, right) ** 2
-    return 2 * (1 - least + ROUNDING) * (jnp.maximum(1 - 3 * least, 3 * most - 1) + ROUNDING)
+def _tanh(centres: list[Array], radii: list[Array]) -> Line:
+    """The closest line, since a network's errors decide the size of the cells.
+
+    tanh(x) - slope * x is extreme at an end, or at +-turn, where tanh is +-height.
+    """
+    centre = centres[0]
+    low, high = ends(centre, radii[0])
+    left, right = stored(jnp.tanh(jnp.stack([low, high])))
+    slope = stored(jnp.clip((right - left) / (high - low), 1e-200, 1))
+    height = stored(jnp.sqrt(1 - slope))
+    turn = stored(jnp.log1p(2 * height * (1 + height) / slope) / 2)
+    at_low, at_high = left - slope * (low - centre), right - slope * (high - centre)
+    peak = jnp.where((low < turn) & (turn < high), height - slope * (turn - centre), at_low)
+    trough = jnp.where((low < -turn) & (-turn < high), slope * (turn + centre) - height, at_low)
+    most, least = jnp.maximum(jnp.maximum(at_low, at_high), peak), jnp.minimum(jnp.minimum(at_low, at_high), trough)
+    return Line((most + least) / 2, (slope,), (most - least) / 2 + 4 * ROUNDING * (jnp.abs(left) + jnp.abs(right)))
 
 
 def _inverse_power(scale: float, base: Array, power: int) -> Array:
@@ -148,7 +160,7 @@ RULES: dict[str, Rule] = {
     "where": _where,
     "sin": _smooth(jnp.sin, lambda *_: 1.0, monotone=False),
     "cos": _smooth(jnp.cos, lambda *_: 1.0, monotone=False),
-    "tanh": _smooth(jnp.tanh, _tanh_third),
+    "tanh": _tanh,
     "exp": _smooth(jnp.exp, lambda low, high, left, right: right),
     "log": _smooth(jnp.log, lambda low, *_: _inverse_power(2, low, 3), lambda low, high: low > 0),
     "sqrt": _smooth(jnp.sqrt, _sqrt_third, lambda low, high: low >= 0),

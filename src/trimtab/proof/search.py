@@ -1,15 +1,19 @@
-"""What the searches of the second and third layers share: running the kernel in rounds."""
+"""What the searches share: running the kernel in rounds."""
 
 import time
-from concurrent.futures import Executor, wait
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..core.arrays import Floats, Ints
 from ..core.machine import cores
+from ..model.controller import Controller
 from . import kernel
 from .atlas import Chart
+from .ellipsoid import Ellipsoid
 from .kernel import Cells, Results
 from .tube import Loop
 
@@ -25,21 +29,23 @@ class Runner:
 
     loop: Loop
     executor: Executor
-    deadline: float | None  # on time.monotonic's clock
+    deadline: float | None = None  # on time.monotonic's clock
     work: int = 0  # cell-steps so far
     _steps_a_cell: float = 50.0
 
     @property
     def round_size(self) -> int:
         """Enough cells to fill the cores, but few enough for a round to be short."""
-        most = 16 * kernel.capacity()
+        most = 256 * kernel.lane_count()
         return int(np.clip(32 * most / self._steps_a_cell, most // 32, most))
 
-    def check_time(self) -> None:
-        if self.deadline is not None and time.monotonic() > self.deadline:
+    def check_time(self, needed: float = 0.0) -> None:
+        if self.deadline is not None and time.monotonic() + needed > self.deadline:
             raise TimeoutError
 
-    def __call__(self, cells: Cells, chart: Chart, most_steps: int) -> Results:
+    def __call__(
+        self, cells: Cells, chart: Chart, most_steps: int, least_steps: int = 0, loop: Loop | None = None
+    ) -> Results:
         """Raises TimeoutError at the deadline, and the round is then lost."""
         self.check_time()
         count = len(cells.centre)
@@ -47,7 +53,10 @@ class Runner:
         tasks = busy * -(-count // (busy * kernel.capacity()))
         # Dealt like cards, since neighbours take a similar time.
         hands = [Cells(*(part[i::tasks] for part in cells)) for i in range(tasks)]
-        futures = [self.executor.submit(kernel.follow, self.loop, chart, hand, most_steps) for hand in hands]
+        futures = [
+            self.executor.submit(kernel.follow, loop or self.loop, chart, hand, most_steps, least_steps)
+            for hand in hands
+        ]
         try:
             while wait(futures, timeout=0.02).not_done:
                 self.check_time()
@@ -59,3 +68,13 @@ class Runner:
         self.work += int(results.steps.sum())
         self._steps_a_cell = float(results.steps.mean())
         return results
+
+
+@contextmanager
+def running(controller: Controller, ellipsoid: Ellipsoid, executor: Executor | None) -> Iterator[Runner]:
+    """By default on a thread for each core."""
+    threads = ThreadPoolExecutor(cores())
+    try:
+        yield Runner(Loop.of(controller, ellipsoid), executor or threads)
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)

@@ -106,15 +106,30 @@ def critic_tape(system: System, layers: np.ndarray, pinned: float, weight: float
     return build(len(system.goal), body)
 
 
-def roughness(system: System, layers: Any, z: Any, xp: Any) -> Any:
-    """How much the prover will lose to the actor's curvature at these states.
+def roughness(system: System, layers: Any, pinned: Any, a: Any, b: Any, xp: Any) -> Any:
+    """About how much the prover will lose in one step, on a cell that holds each pair of states a and b.
 
     It bounds each neuron's curvature on its own, so this adds them up without letting them cancel.
     """
-    matrices, h = _matrices(system, layers, len(system.trim)), system.features(z, xp)
-    slope, loss = xp.eye(len(h), dtype=h.dtype)[:, :, None] * xp.ones_like(h), xp.zeros_like(h)
-    for weights, bias in matrices[:-1]:
-        h, slope = xp.tanh(weights @ h + bias), xp.tensordot(weights, slope, 1)
-        loss = (1 - h * h) * (xp.abs(weights) @ loss + (slope * slope).sum(axis=1))
-        slope = (1 - h * h)[:, None] * slope
-    return xp.log1p((xp.abs(matrices[-1][0]) @ loss).sum(axis=0) / 10).mean()
+    trail = []
+
+    def run(matrices: list[tuple[Any, Any]], h: Any, xp: Any) -> Any:
+        for weights, bias in matrices[:-1]:
+            h = xp.tanh(sums := weights @ h + bias)
+            trail.append((weights, xp.split(sums, 2, axis=1), xp.split(h, 2, axis=1)))
+        return matrices[-1][0] @ h
+
+    v = xp.split(actor(system, layers, pinned, xp, run)(xp.concatenate([a, b], axis=1)), 2, axis=1)
+    effect, curvature = layers[-1, : len(system.trim), :-1, None], 0
+    for weights, sums, hs in reversed(trail):
+        radius, h = xp.abs(sums[0] - sums[1]), (hs[0] + hs[1]) / 2
+        steep = 1 - h * h
+        curvature += (xp.abs(effect) * (steep * radius**2 * (xp.sqrt(h * h + 0.01) / 2 + 0.15 * radius))).sum(axis=1)
+        effect = xp.einsum("oib,ij->ojb", effect * steep, weights)
+    # Past a limit the input is exact, and across one it loses a quarter of its range.
+    radius = xp.sqrt((v[0] - v[1]) ** 2 + 1e-4) + curvature
+    limits = xp.clip(system.input_limits, -1e6, 1e6).astype(a.dtype)
+    ends = [xp.tanh((limit - (v[0] + v[1]) / 2) / radius) for limit in limits]
+    unclipped, kinks = (ends[1] - ends[0]) / 2, sum(1 - end**2 for end in ends) * radius / 4
+    apart = system.features(a, xp) - system.features(b, xp)  # the plant's own curvature goes with this, squared
+    return ((0.1 + unclipped) * curvature + kinks).sum(axis=0) + (apart * apart).sum(axis=0) / 2

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -25,7 +26,8 @@ _BLOCKS_AN_ITERATE = 10
 _LOOKAHEAD = 16
 _SOFTEST, _HARDEST = 0.15, 0.005  # the state limits, at first and at last
 _RATE = 1e-2
-_SMOOTHING = 2e-3
+_SMOOTHING = 0.004  # the least weight of roughness in a provable law
+_REACH = 0.5  # above three states, a proof covers values up to about this share of the box's mean
 _HEAVY = 8000  # operations in a step's Jacobian, past which fewer gradient steps are taken
 _FIT_STATES, _FIT_BLOCKS, _FIT_BATCH = 8192, 40, 512
 
@@ -74,6 +76,7 @@ class NeuralScheme(Scheme):
         self.steps = steps or usual.steps * max(0.25, min(1, _HEAVY / plant_work))
         self._imitating, self._failures = False, np.zeros((n, 0))
         self.done = 0.0 if self.quick else None
+        self._smoothing = _SMOOTHING
         self._clock: float | None = None
 
     def evaluate_start(self, tolerance: float) -> None:
@@ -114,14 +117,17 @@ class NeuralScheme(Scheme):
         self._train(3 * _BLOCKS_AN_ITERATE, actor=True, critic=True, live=True)
         return True
 
+    def smoother(self, weight: float) -> "NeuralScheme":
+        scheme = copy(self)
+        scheme._smoothing, scheme.done, scheme.pace, scheme._clock = weight, 0.3, 2, None
+        scheme.setup = self.setup._replace(deadline=None)
+        while scheme.done < 1:
+            scheme.update()
+        return scheme
+
     def _train(self, blocks: int, actor: bool, critic: bool, live: bool) -> None:
         """`live` backs up the critic as it learns, and not as it was before these blocks."""
-        smoothing = np.float32(_SMOOTHING) if self.setup.provable else None
-        steps = np.zeros(self.setup.lookahead or _LOOKAHEAD)
-        # In many states the edge of the basin is everywhere, and would take all of the network's capacity.
-        hunts = np.bool_(len(self.problem.goal) <= 8)
-        objective = training.Objective(self.pinned, self.critic.layers, self.tail, steps, hunts, smoothing)
-        fitting = None
+        objective, fitting = self._objective(), None
         # BLAS's idle threads spin, and would take the second core.
         with ThreadPoolExecutor(1) as other_core, threadpool_limits(1):
             for block in range(blocks):
@@ -136,6 +142,29 @@ class NeuralScheme(Scheme):
                     fitting = other_core.submit(self._fitted, training.fit_critic, self.critic, rates, *visited)
             self.critic = fitting.result() if fitting else self.critic
 
+    def _objective(self) -> training.Objective:
+        n, provable = len(self.problem.goal), self.setup.provable
+        # In many states the edge of the basin is everywhere, and would take all of the network's capacity.
+        return training.Objective(
+            pinned=self.pinned,
+            critic=self.critic.layers,
+            tail=self.tail,
+            steps=np.zeros(self.setup.lookahead or _LOOKAHEAD),
+            hunts=np.bool_(n <= 8),
+            steepest=np.float32(50 if n <= (3 if provable else 8) else 7),
+            smoothing=np.float32(self._smoothing) if provable else None,
+            reach=np.float32(np.inf if n <= 3 else _REACH),
+        )
+
+    def _disturbances(self) -> Any:
+        """Corners of the uncertainty."""
+        if not (self.setup.provable and self.problem.uncertainty):
+            return None
+        system, (per_step, measurement, actuator) = self.system, self.problem.disturbances
+        sizes = np.r_[system.stride * per_step, measurement, actuator][:, None]
+        sizes /= np.r_[system.x_scale, system.x_scale, system.u_scale]
+        return (sizes * self.random.choice([-1, 1], (_BLOCK, len(sizes), DUELS))).astype(np.float32)
+
     def _batches(self, begun: float, share: float) -> training.Batch:
         random, (m, n), wander = self.random, self.system.gain.shape, self.setup.samples is None
         return training.Batch(
@@ -145,6 +174,7 @@ class NeuralScheme(Scheme):
             nudges=random.uniform(-0.02, 0.02, (_BLOCK, n, DUELS)).astype(np.float32) * wander,
             openings=random.uniform(-2.5, 2.5, (_BLOCK, m, DUELS)).astype(np.float32),  # often past a limit
             holds=random.integers(1, 1 + (self.setup.lookahead or _LOOKAHEAD), (_BLOCK, DUELS)),
+            disturbances=self._disturbances(),
         )
 
     def _schedule(self, begun: float, share: float) -> tuple[Any, Any]:
@@ -159,7 +189,8 @@ class NeuralScheme(Scheme):
             now = time.monotonic()
             self._clock = self._clock or now
             self.done = max(self.done, (now - self._clock) / max(self.setup.deadline - self._clock, 1e-9))
-        return _RATE * np.minimum(1, (1 - done) / 0.7), _SOFTEST * (_HARDEST / _SOFTEST) ** np.minimum(1.3 * done, 1)
+        rate = _RATE if len(self.problem.goal) <= 8 else 0.7 * _RATE
+        return rate * np.minimum(1, (1 - done) / 0.7), _SOFTEST * (_HARDEST / _SOFTEST) ** np.minimum(1.3 * done, 1)
 
     def _starts(self, steps: int, batch: int) -> Any:
         """Shape (steps, n, batch): uniform in the box, with a few drawn towards the goal."""

@@ -55,6 +55,10 @@ class Scheme(ABC):
         """Work a little more on these starts, from which the law fails. Returns whether it can."""
         return False
 
+    def smoother(self, weight: float) -> "Scheme | None":
+        """A copy, trained on with this weight on the law's roughness; None if it has no such setting."""
+        return None
+
     @abstractmethod
     def value(self, z: Floats) -> Floats: ...
 

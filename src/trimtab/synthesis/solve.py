@@ -22,6 +22,7 @@ from .critics import Critic, Network
 from .estimates import Monitor
 from .lqr import lqr
 from .scheme import Scheme, Setup
+from .trade import traded
 
 METHODS = ("stabilizing", "value", "policy")
 _MOST_ITERATES = 20_000
@@ -163,6 +164,8 @@ def learn(setup: Setup, critic: Critic | None, progress: Progress) -> Controller
             f"The value stalled: after {len(history)} iterations it still changes by {history[-1].change:.1%}. "
             + scheme.advice
         )
+    if setup.provable:
+        scheme = traded(setup, scheme, progress)
     for tries_left in (2, 1, 0):
         learned = controller_of(setup, scheme, history)
         try:

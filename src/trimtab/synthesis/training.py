@@ -4,6 +4,9 @@ The actor descends the backup along rollouts. That gradient cannot see a jump in
 catching a pendulum now and after one more swing, so left alone the switch drifts the wrong way. Some lanes
 therefore hold duels: one follows the actor, and its rival opens with a random input. Where the rival wins,
 the actor learns its opening. Duels are held where the critic is most wrong, which is along such jumps.
+
+For a law that is to be proved, other lanes run as twins. They set out a cell's width apart, so their distance
+has the shape of the prover's enclosures, and the actor is charged for its roughness between them.
 """
 
 from collections.abc import Callable
@@ -22,8 +25,10 @@ from .optimiser import Learner, descend
 DUELS = 32
 BATCH = 192  # lanes: the rivals, their opponents, then the rest
 _RIVALS, _OPPONENTS, _FOLLOWERS = slice(DUELS), slice(DUELS, 2 * DUELS), slice(DUELS, None)
-_RIVALRY, _ASTRAY = 2.0, 0.05  # weights in the actor's loss, beside 1 for a rollout's log cost
-_STEEPEST = 50.0  # a run's log cost is taken to change by at most this, for each relative change of state
+_LEADERS, _TWINS = slice(3 * DUELS, 4 * DUELS), slice(4 * DUELS, 5 * DUELS)
+_APART, _SMOOTH_ENOUGH = 1 / 12, 0.005  # of twins at first, in half-widths; and a roughness
+_FIRM = 4.0  # before clipping, in half-ranges of the input
+_RIVALRY, _ASTRAY, _FIRMNESS = 2.0, 0.05, 0.01  # weights in the actor's loss, beside 1 for a rollout's log cost
 
 
 class Objective(NamedTuple):
@@ -34,7 +39,9 @@ class Objective(NamedTuple):
     tail: Any  # 0 for V = 0, else 1
     steps: Any  # only its length matters: the look-ahead
     hunts: Any  # whether to spend effort on jumps and on the edge of the basin
-    smoothing: Any  # the weight of the actor's roughness, or None
+    steepest: Any  # a run's log cost is taken to change by at most this, for each relative change of state
+    smoothing: Any  # the weight of the actor's log roughness, or None
+    reach: Any  # the value up to which that matters, since a proof gets no further
 
 
 class Batch(NamedTuple):
@@ -47,6 +54,7 @@ class Batch(NamedTuple):
     nudges: Any  # (n, DUELS): added to the duels' starts, so that they wander along a jump
     openings: Any  # (m, DUELS): the rivals' inputs
     holds: Any  # (DUELS,): for how many steps
+    disturbances: Any  # (n + n + m, DUELS): held in each step, reading and input of a group of lanes; or None
 
 
 class _Runs(NamedTuple):
@@ -68,6 +76,14 @@ def _misses(system: System, v: Array, wanted: Array) -> Array:
     return jnp.where(((v > high) & (wanted >= high)) | ((v < low) & (wanted <= low)), 0, v - wanted)
 
 
+def _disturbances(batch: Batch, z: Array) -> Any:
+    """They fade near the goal, where the critic has no room for a cost that never ends."""
+    if batch.disturbances is None:
+        return 0, 0, 0
+    fading = jax.lax.stop_gradient(jnp.minimum(5 * jnp.abs(z).max(axis=0), 1))
+    return jnp.split(jnp.tile(batch.disturbances, BATCH // DUELS) * fading, [len(z), 2 * len(z)])
+
+
 def _rollout_loss(actor: Array, system: System, objective: Objective, z: Array, batch: Batch) -> tuple[Array, _Runs]:
     act = networks.actor(system, actor, objective.pinned, JAX)
     input_limits, (floor, ceiling) = system.input_limits.astype(z.dtype), system.box.astype(z.dtype)
@@ -77,10 +93,11 @@ def _rollout_loss(actor: Array, system: System, objective: Objective, z: Array, 
     opening = jnp.arange(len(objective.steps))[:, None] < jnp.pad(batch.holds, (0, BATCH - DUELS))
 
     def step(z: Array, forced: Array) -> Any:
-        z = tamed(z, _STEEPEST / BATCH / (jnp.sqrt((jax.lax.stop_gradient(z) ** 2).sum(axis=0)) + 1e-3))
-        v = act(z)
+        z = tamed(z, objective.steepest / BATCH / (jnp.sqrt((jax.lax.stop_gradient(z) ** 2).sum(axis=0)) + 1e-3))
+        push, noise, slip = _disturbances(batch, z)
+        v = act(z + noise)
         applied = jnp.where(forced, openings, jnp.clip(v, *input_limits))
-        after, cost, survival = system.transition(z, applied, batch.softness, JAX)
+        after, cost, survival = system.transition(z + push, applied + slip, batch.softness, JAX)
         return jnp.clip(after, floor - 0.3, ceiling + 0.3), (z, v, cost, survival)
 
     def back(ahead: Array, this: Any) -> Any:
@@ -103,7 +120,16 @@ def _rollout_loss(actor: Array, system: System, objective: Objective, z: Array, 
     followers = logs + _ASTRAY * astray
     loss = (followers[_FOLLOWERS].sum() + _RIVALRY * (won_by * unlike[_RIVALS]).sum()) / BATCH
     if objective.smoothing is not None:
-        loss += objective.smoothing * networks.roughness(system, actor, jax.lax.stop_gradient(ends), JAX)
+        a, b = (jnp.moveaxis(states[..., lanes], 0, 1).reshape(len(z), -1) for lanes in (_LEADERS, _TWINS))
+        rough = networks.roughness(system, actor, objective.pinned, a, b, JAX).reshape(len(states), -1).mean(axis=0)
+        weight = jax.lax.stop_gradient(1 / (1 + (value[_LEADERS] / objective.reach) ** 2)) * ~(
+            lost[_LEADERS] | lost[_TWINS]
+        )
+        loss += objective.smoothing * (weight * jnp.log(_SMOOTH_ENOUGH + rough)).mean()
+    if batch.disturbances is not None and system.periodic:
+        # The last lanes start at rest, half a turn away. A disturbance could hold them there unless the law is firm.
+        firmness = jnp.abs(act(batch.starts[:, -len(system.periodic) :])).max(axis=0)
+        loss += _FIRMNESS * jax.nn.relu(_FIRM - firmness).sum()
     surprise = jnp.where(lost, 0, jnp.minimum(jnp.abs(logs - read(z)), 1))
     surprise = surprise.at[_OPPONENTS].set(jnp.where(batch.resume[_OPPONENTS], 0, surprise[_OPPONENTS]) + won_by)
     return loss, _Runs(states, values, ends, survivals.prod(axis=0), surprise)
@@ -119,6 +145,8 @@ def improve_actor(system: System, objective: Objective, actor: Learner, block: B
         grounds = jnp.where(objective.hunts, grounds, batch.starts[:, _OPPONENTS])
         rest = jnp.where(batch.resume & unfinished, ends, batch.starts)[:, 2 * DUELS :]
         z = jnp.concatenate([grounds, grounds, rest], axis=1)
+        if objective.smoothing is not None:
+            z = z.at[:, _TWINS].set(z[:, _LEADERS] + _APART * jnp.sign(batch.nudges))
         gradient, runs = jax.grad(_rollout_loss, has_aux=True)(actor.layers, system, objective, z, batch)
         unfinished = (runs.survival > 0.5) & (jnp.abs(runs.ends).max(axis=0) > 0.02)
         # Each duel moves to the most surprising start of its own group of lanes.
