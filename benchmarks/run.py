@@ -1,20 +1,27 @@
-"""Prints the figures of docs/benchmarks.md: `python benchmarks/run.py [design|solve|seeds|grid|calls] [NAME...]`.
+"""Prints the figures of docs/benchmarks.md: `python benchmarks/run.py [TABLE] [NAME...]`.
 
-Each row runs in a fresh process, and its time counts from before that process starts.
+The tables are design, prove, own, solve, seeds, grid and calls.
+Each row runs in a fresh process, and its time counts from before that process starts. In the environment,
+RECHECK=0 skips `recheck`, and KEEP names a folder in which `prove` leaves its certificates.
 """
 
 import importlib.util
 import json
 import math
+import os
 import subprocess
 import sys
+import tempfile
 import time
 import timeit
 
 SOLVED = ["pendulum", "reactor", "cartpole", "quadrotor"]
 ROWS = {
     "design": ["pendulum", "reactor", "pendulum_large", "pendulum_small", "path_large", "path_small",
-               "boost", "maglev", "trailer"],
+               "pendulum_robust", "boost", "maglev", "trailer"],
+    # NAME:SECONDS gives a time limit.
+    "prove": ["cartpole", "cartpole_unit", "pvtol", "quadrotor_2d", "quadrotor", "quadrotor:720", "arm"],
+    "own": ["van_der_pol"],
     "solve": [*SOLVED, "boost", "maglev", "trailer", "arm", "pendulum_500hz", "quadrotor_12"],
     "seeds": [f"{name}:{seed}" for name in SOLVED for seed in range(1, 5)],
     "grid": ["trimtab", "quantecon", "drake"],
@@ -26,25 +33,67 @@ def _steps(problem):
     return 15_000 if problem.plant.dt == 0.002 else 600
 
 
-def design(name):
+def design(name, then=lambda certificate: {}):
     import numpy as np
     from measure import everything, reference, score, true_costs
 
     import trimtab as tt
 
+    name, _, seconds = name.partition(":")
     problem = everything()[name]()
-    certificate = tt.design(problem)
+    certificate = tt.design(problem, seconds=float(seconds) if seconds else None)
     row = {"done": time.time(), "box %": 100 * certificate.box_fraction, "volume": certificate.volume}
     row["simulated %"] = 100 * certificate.effort.simulated_share
-    x = np.random.default_rng(0).uniform(*problem.domain.T, (2000, len(problem.goal)))
-    x = x[certificate.contains(x)]
-    ratios = certificate.cost_bound(x) / true_costs(problem, certificate.controller, x)
+    row |= then(certificate)
+    x = np.random.default_rng(0).uniform(*problem.domain.T, (100_000, len(problem.goal)))
+    x = x[certificate.contains(x)][:2000]
+    ratios = certificate.cost_bound(x) / true_costs(problem, certificate.controller, x, round(30 / problem.plant.dt))
     row |= {"median bound / cost": np.median(ratios), "least": ratios.min()}
     if known := reference(name):
         row |= score(problem, certificate.controller, *known)
     if problem.periodic:
         row["hanging proved"] = bool(certificate.contains(problem.goal + problem.opposites).all())
+    if problem.uncertainty:
+        row["settles in"] = certificate.settles_in.round(4).tolist()
+    elif len(problem.goal) == 2:
+        began, lower = time.time(), certificate.optimum_bound(x)
+        row |= {"proven gap %": 100 / np.median(lower / certificate.cost_bound(x)) - 100, "its s": time.time() - began}
+    if os.environ.get("RECHECK", "1") == "1":
+        began = time.time()
+        row |= {"beyond Arb": tt.recheck(certificate, seed=0).beyond_arb, "recheck s": time.time() - began}
     return row
+
+
+def prove(name):
+    import resource
+
+    import numpy as np
+
+    import trimtab as tt
+
+    def sizes(certificate):
+        row = {"peak GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6}
+        problem, effort = certificate.controller.problem, certificate.effort
+        with tempfile.TemporaryDirectory() as folder:
+            tt.save(certificate, path := os.path.join(os.environ.get("KEEP", folder), f"{name}.trimtab"))
+            row["file MB"], loaded = os.path.getsize(path) / 1e6, tt.load(path)
+        x = np.random.default_rng(0).uniform(*problem.domain.T, (10**6, len(problem.goal)))
+        row["contains, million a s"] = 1 / timeit.timeit(lambda: loaded.contains(x), number=1)
+        return row | {"cell-steps": float(effort.cell_steps), "outlook %": 100 * (effort.outlook or 0)}
+
+    return design(name, sizes)
+
+
+def own(name):
+    import trimtab as tt
+
+    def reversed_oscillator(x, u):
+        return [-x[1], x[0] + (x[0] ** 2 - 1) * x[1] + u[0]]
+
+    plant = tt.Plant.continuous(reversed_oscillator, dt=0.1, states=2, inputs=1)
+    problem = tt.Problem(plant, Q=1, R=1, x_bounds=[(-3, 3)] * 2, u_bounds=(-1, 1))
+    certificate = tt.certify(tt.Controller.from_policy(problem, lambda x: 0.0))
+    return {"done": time.time(), "volume": certificate.volume}
 
 
 def solve(name):
@@ -122,7 +171,16 @@ def main(tables, names):
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--row"]:
-        job = {"design": design, "solve": solve, "seeds": solve, "grid": grid, "calls": calls}[sys.argv[2]]
+        jobs = {
+            "design": design,
+            "prove": prove,
+            "own": own,
+            "solve": solve,
+            "seeds": solve,
+            "grid": grid,
+            "calls": calls,
+        }
+        job = jobs[sys.argv[2]]
         print(json.dumps(job(sys.argv[3])))
     elif sys.argv[1:] and sys.argv[1] not in ROWS:
         sys.exit(__doc__)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from measure import reference
 from plants import attack, box, discrete, true_costs
-from problems import pendulum
+from problems import PROBLEMS, pendulum
 from typer.testing import CliRunner
 
 import trimtab as tt
@@ -38,6 +38,15 @@ def test_the_swing_up(tmp_path):
     starts, optimal = reference("pendulum")
     assert np.median(true_costs(certificate.controller, starts) / optimal) < 1.005
     assert (certificate.cost_bound(starts) >= optimal * (1 - 1e-5)).all()
+
+
+def test_six_states_get_a_large_region_that_rechecks(monkeypatch):
+    monkeypatch.setattr("trimtab.proof.certify._default_work", lambda loop: 3e6)
+    certificate = tt.design(PROBLEMS["pvtol"](), critic=tt.Network(steps=2000))
+    assert certificate.volume > 1 and certificate.effort.outlook > certificate.box_fraction
+    assert "ten times as long" in repr(certificate)
+    attack(certificate)
+    assert tt.recheck(certificate, samples=2, seed=0).in_arb == 2
 
 
 def test_a_second_run_overwrites_nothing_and_names_stay_text(tmp_path):

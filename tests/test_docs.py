@@ -7,7 +7,13 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.parametrize(
-    ("page", "printed"), [("README.md", "True"), ("docs/models.md", "[1.] [[0.685"), ("docs/methods.md", "nan")]
+    ("page", "printed"),
+    [
+        ("README.md", "True"),
+        ("docs/models.md", "[1.] [[0.685"),
+        ("docs/methods.md", "nan"),
+        ("docs/proof.md", "sample 11, x1 = 5.1642"),
+    ],
 )
 def test_the_pages_code_runs(page, printed, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

@@ -3,6 +3,7 @@
 import time
 import warnings
 from concurrent.futures import Executor, ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import replace
 from threading import Event
 
@@ -13,11 +14,13 @@ from .model.controller import Controller
 from .model.problem import Problem
 from .proof.certificate import Certificate
 from .proof.certify import certify
+from .proof.repair import repaired
 from .synthesis.critics import Critic
 from .synthesis.scheme import Setup
 from .synthesis.solve import Law, learn, set_up
 
 _LEARNING, _LEARNING_AT_MOST = 0.45, 0.7  # shares of `seconds`: as planned, and before LQR is proved instead
+_REPAIRING = 5.0  # seconds kept back for mending the critic
 _AT_ONCE = 1e-9  # seconds: only the neighbourhood of the goal is proved
 
 
@@ -52,8 +55,13 @@ def design(
             certificate = certify(setup.start, seconds=_AT_ONCE)
             return replace(certificate, effort=certificate.effort._replace(stopped="interrupted"))
         controller = setup.start
-    left = seconds and max(began + seconds - time.monotonic(), _AT_ONCE)
-    return certify(controller, seconds=left, executor=executor, progress=progress)
+    repairing = _REPAIRING if seconds is None or seconds >= 20 * _REPAIRING else 0
+    left = seconds and max(began + seconds - repairing - time.monotonic(), _AT_ONCE)
+    certificate = certify(controller, seconds=left, executor=executor, progress=progress)
+    if repairing and controller is not setup.start and certificate.effort.stopped != "interrupted":
+        with suppress(KeyboardInterrupt):
+            return repaired(certificate)
+    return certificate
 
 
 def _learn(setup: Setup, critic: Critic | None, progress: Progress, seconds: float | None) -> Controller:

@@ -224,3 +224,11 @@ def test_a_backend_that_computes_wrongly_is_caught(monkeypatch):
     monkeypatch.setattr(certify_module.Loop, "of", lambda _, ellipsoid: real(tt.lqr(linear()), ellipsoid))
     with pytest.raises(tt.ProofError, match="contradicts the proof"):
         tt.certify(tt.lqr(linear(u_bounds=box(1))))
+
+
+def test_joined_conditions_are_decided():
+    def step(x, u):
+        return x / 2 + u + np.where((x > 1) & (x < 1.5) | (x < -1.9), 9, 0)
+
+    certificate = tt.certify(law(discrete(step, x_bounds=box(2)), lambda x: 0 * x))
+    assert 3.39 < certificate.volume <= 3.4

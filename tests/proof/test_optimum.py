@@ -176,3 +176,11 @@ def test_a_cost_that_is_not_a_sum_of_squares_is_proved_positive():
 def test_three_states_are_refused():
     with pytest.raises(tt.ProblemError, match="at most 2 states"):
         prove_optimum(EXACT["ring"].problem())
+
+
+def test_a_certificate_brackets_the_optimum():
+    exact = EXACT["saturation"]
+    certificate, x = tt.certify(tt.lqr(exact.problem())), exact.states()
+    lower = certificate.optimum_bound(x)
+    assert (lower <= exact.value(x.T)).all() and np.median(lower / certificate.cost_bound(x)) > 0.85
+    assert certificate.optimum_bound(9) == 0
