@@ -138,12 +138,16 @@ def calls(name):
     )
     batch = np.random.default_rng(0).uniform(*problem.domain.T, (1_000_000, len(x)))
 
+    weights = tt.InequalityLearner(0 * x, gain_bound=1)
+
     def microseconds(call, argument, number):
         return 1e6 * np.median(timeit.repeat(lambda: call(argument), number=number, repeat=7)) / number
 
     return {
         "controller(x) µs": microseconds(controller, x, 5000),
         "learner(x) µs": microseconds(learner, x, 5000),
+        "InequalityLearner.update µs, met": microseconds(lambda g: weights.update(x, g, 1.0), 0.5, 5000),
+        "missed": microseconds(lambda g: weights.update(x, g, 1.0), 1.5, 5000),
         "a state of a million µs": microseconds(controller, batch, 1) / len(batch),
         "contains, of a million µs": microseconds(learner.certificate.contains, batch, 1) / len(batch),
     }

@@ -5,6 +5,7 @@ from .core.errors import ProofError as ProofError
 from .core.errors import SolveError as SolveError
 from .core.errors import TrimtabError as TrimtabError
 from .core.errors import TrimtabWarning as TrimtabWarning
+from .core.inequalities import InequalityLearner as InequalityLearner
 from .files import load as load
 from .files import save as save
 from .model.controller import Controller as Controller
@@ -14,6 +15,10 @@ from .model.simulation import Trajectory as Trajectory
 from .model.simulation import simulate as simulate
 from .model.uncertainty import Uncertainty as Uncertainty
 from .online.learner import OnlineLearner as OnlineLearner
+from .online.robot import Brain as Brain
+from .online.robot import World as World
+from .online.robot import hats as hats
+from .online.robot import play as play
 from .pipeline import design as design
 from .proof.certificate import Certificate as Certificate
 from .proof.certify import certify as certify

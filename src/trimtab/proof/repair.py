@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Floats
-from ..core.inequalities import one_sided_step, shrinking_step
+from ..core.inequalities import InequalityLearner
 from ..core.sampling import spread
 from ..core.symbols import Recorder, Symbol, build
 from ..core.tape import Tape
@@ -74,18 +74,16 @@ def inequalities(certificate: Certificate, candidates: Floats, features: Any) ->
 def correction(features: Floats, residuals: Floats) -> Floats:
     """By R3, and if its margin proves too bold, by R4. Returns the weights that left the fewest counterexamples."""
     best, fewest = np.zeros(features.shape[1]), len(residuals) + 1
-    for margin_known in (True, False):
-        weights = best
-        for count in range(1, _BUDGET + 1):
-            now = residuals + features @ weights
+    rules: list[dict[str, Any]] = [{"rule": "R3", "margin": _MARGIN}, {"rule": "R4", "step": _FIRST_STEP}]
+    for rule in rules:
+        learner = InequalityLearner(best, gain_bound=1, **rule)
+        for _ in range(_BUDGET):
+            now = residuals + features @ learner.weights
             wrong = np.flatnonzero(now <= 0)
             if len(wrong) < fewest:
-                best, fewest = weights, len(wrong)
+                best, fewest = learner.weights, len(wrong)
             if not fewest:
                 return best
             row = wrong[np.argsort(now[wrong])[len(wrong) // 2]]  # the worst may be one that no weights can mend
-            if margin_known:
-                weights = weights + one_sided_step(features[row], now[row], 1.0, _MARGIN)
-            else:
-                weights = weights + shrinking_step(features[row], now[row], 1.0, _FIRST_STEP, count)
+            learner.update(features[row], now[row])
     return best
