@@ -107,6 +107,40 @@ def test_hull_holds_both(centres, widths, seed):
 compiled_hull = compiled(hull)
 
 
+def boxes(width):
+    """Each input has one symbol, so that corners reach the whole radius. Half the lanes are near 0."""
+    centre = np.random.default_rng(0).uniform(-1.5, 1.5, (3, LANES)) * np.resize([1, 0.01], LANES)
+    return Forms(centre, np.eye(2)[[0, 1, 0], :, None] * np.full(LANES, width), np.zeros((3, LANES)))
+
+
+@pytest.mark.parametrize("width", [0.0, 0.5])  # all rounding, and all remainder
+@pytest.mark.parametrize("name", ["sin", "tanh", "mul", "square", "abs"])
+def test_encloses_a_box(name, width):
+    check(enclosed(program(name), boxes(width)), boxes(width), lambda x: exact.evaluate(TAPES[name], x), 0)
+
+
+def test_clip_encloses_a_box_across_a_limit():
+    check(clipped(boxes(0.5), 0.0, 1.0), boxes(0.5), lambda xs: [x.max(arb(0)).min(arb(1)) for x in xs], 0)
+
+
+def test_hull_holds_two_points():
+    a = boxes(0.0)
+    b = a.rows([1, 2, 0])
+    for side in (a, b):
+        check(compiled_hull(a, b), side, lambda x: x, 0)
+
+
+def test_ends_and_radius_round_outward():
+    inputs = forms((0.7, -3.0, 1e3), (1.0, 1e-3, 1e-18), 0)
+    radii = np.asarray(compiled(lambda forms: radius(forms, forms.size, box_reach))(inputs))
+    low, high = map(np.asarray, compiled(rules.ends)(inputs.centre, radii))
+    with exact.precisely():
+        for i, lane in np.ndindex(radii.shape):
+            centre, reach = arb(inputs.centre[i, lane]), arb(radii[i, lane])
+            assert sum(map(arb, np.abs(inputs.slope[i, :, lane]))) + arb(inputs.error[i, lane]) <= reach
+            assert arb(low[i, lane]) <= centre - reach and centre + reach <= arb(high[i, lane])
+
+
 @pytest.mark.parametrize(
     "name", ["sin", "tanh", "exp", "recip", "sqrt", "log", "atan", "mul", "network", "mixed", "table"]
 )

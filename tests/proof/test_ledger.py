@@ -1,7 +1,9 @@
 """The merged tree against the cells that were proved."""
 
+import exact
 import numpy as np
 import pytest
+from flint import arb
 
 from trimtab.proof import ledger
 from trimtab.proof.ledger import Ledger
@@ -50,3 +52,13 @@ def test_a_search_that_proved_nothing():
     record = Ledger(np.array([[0.0, 1]]))
     record.add(np.array([0]), np.array([0]), np.zeros(0, int), np.zeros((0, 1, 2)), np.zeros((0, 2)))
     assert record.tree(1.0).volume == 0 and record.tree(1.0).cost_bound(np.array([[0.5]])) == np.inf
+
+
+def test_a_stored_bound_is_nowhere_below_the_proved_one_in_exact_arithmetic():
+    box, none = np.array([[-0.3, 1.1]]), np.zeros(0, int)
+    for proved in np.random.default_rng(0).uniform([5, -1], [6, 1], (20, 2)):
+        record = Ledger(box)
+        record.add(none, none, np.zeros(1, int), box[None], proved[None])
+        (kept,) = record.tree(1.0).bounds
+        with exact.precisely():
+            assert all(arb(kept[0]) + arb(kept[1]) * e >= arb(proved[0]) + arb(proved[1]) * e for e in map(arb, box[0]))

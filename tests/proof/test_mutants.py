@@ -1,0 +1,131 @@
+"""Drop a remainder term, a rounding term or a limit check from the prover, and an ordinary test must fail."""
+
+import inspect
+from functools import cache
+from types import FunctionType
+
+import jax
+import pytest
+from proof import test_enclosures, test_kernel, test_ledger, test_tube
+
+from trimtab.proof import atlas, ellipsoid, forms, goal, kernel, ledger, rules, settling, tube
+
+# A check is an ordinary test, followed by its arguments if it has any.
+BOX = test_enclosures.test_encloses_a_box
+CLIP = test_enclosures.test_clip_encloses_a_box_across_a_limit
+HULL = test_enclosures.test_hull_holds_two_points
+OUTWARD = test_enclosures.test_ends_and_radius_round_outward
+EXTENT = test_tube.test_a_regions_extent_holds_it
+CEILING = test_tube.test_the_ceiling_is_above_the_forms_throughout_the_region
+NEXT = test_tube.test_the_next_region_holds_the_old_errors_and_the_new
+STEP = test_tube.test_a_step_holds_the_next_state_and_the_prices
+ELLIPSOID = test_kernel.test_an_ellipsoids_bound_allows_for_cancellation_and_doubt
+ATLAS = test_kernel.test_the_atlas_keeps_its_gap_its_edges_and_a_price_that_single_precision_rounds_down
+GOAL = test_kernel.test_the_first_ellipsoid_stops_at_the_nearer_limit
+GOAL_COST = test_kernel.test_the_first_ellipsoid_must_pay_for_the_cost
+LANDS = test_kernel.test_a_cell_lands_only_within_the_limits_and_the_level
+BUDGET = test_kernel.test_a_cell_lands_only_within_its_budget
+LEAST = test_kernel.test_a_cell_lands_only_after_its_least_steps
+SEAMS = test_kernel.test_a_cell_across_one_seam_or_two_pays_for_the_far_side
+SETTLES = test_kernel.test_the_settling_box_must_hold_a_run_from_deep_within_the_ellipsoid
+LEDGER = test_ledger.test_a_stored_bound_is_nowhere_below_the_proved_one_in_exact_arithmetic
+
+# Each row is a module, its text, the replacement, and the check.
+REMAINDERS = {
+    "cubic term": (rules, "_CUBIC * third", "0 * third", BOX, "sin", 0.5),
+    "product": (rules, "radii[0] * radii[1]", "0.0", BOX, "mul", 0.5),
+    "square": (rules, "(2 * centres[0],), bulge", "(2 * centres[0],), 0.0", BOX, "square", 0.5),
+    "kink": (rules, "bulge + ROUNDING * radii[0]", "ROUNDING * radii[0]", BOX, "abs", 0.5),
+    "tanh's peak": (rules, "(low < turn) & (turn < high)", "False", BOX, "tanh", 0.5),
+    "tanh's trough": (rules, "(low < -turn) & (-turn < high)", "False", BOX, "tanh", 0.5),
+    "clip's floor": (rules, "jnp.clip(floor, low, high)", "low", CLIP),
+    "clip's ceiling": (rules, "jnp.clip(ceiling, low, high)", "low", CLIP),
+    "blur in a form": (tube, "axis=1), blurred)", "axis=1), 0 * blurred)", CEILING),
+    "carried blur": (tube, "carried * of_carried + ", "", NEXT),
+    "weight of the old errors": (tube, "carried * of_carried", "carried", NEXT),
+    "weight of the input's error": (tube, "by_input * of_inputs", "by_input", NEXT),
+    "weight of the new errors": (tube, "error * error * of_errors", "error * error", NEXT),
+    "input's error": (tube, "u.error + loop.actuator", "0 * u.error + loop.actuator", STEP, "none"),
+    "actuator": (tube, "u.error + loop.actuator", "u.error", STEP, "actuator"),
+    "measurement": (tube, "reading.error + loop.measurement", "reading.error", STEP, "measurement"),
+    "per_step": (tube, "after.error + loop.per_step", "after.error", STEP, "per_step"),
+    "cell's padding": (kernel, "n * cell.padding**2", "0 * cell.padding", LANDS, 1),
+}
+# The kernel's own terms in `bound` and `spent` have no row. Over a short run, `ceiling` and `along` cover them.
+ROUNDINGS = {
+    "ends": (rules, "radius + ROUNDING * (jnp.abs(centre) + radius)", "radius", OUTWARD),
+    "radius": (forms, "forms.error + ROUNDING * size", "forms.error", OUTWARD),
+    "along": (forms, "line.error + ROUNDING * size", "line.error", BOX, "mul", 0.0),
+    "hull": (forms, " + ROUNDING * (a.size + b.size)", "", HULL),
+    "region's extent": (tube, " * (1 + 2 * ROUNDING)", "", EXTENT),
+    "region's blur": (tube, " + diagonal(ROUNDING * squares)", "", CEILING),
+    "ceiling": (tube, " + ROUNDING * forms.size", "", CEILING),
+    "next state": (tube, " + ROUNDING * after.size", "", NEXT),
+    "carrying the blur": (tube, " + diagonal(ROUNDING * terms * terms)", "", NEXT),
+    # The factor 1 + _SLOP has no row, since this term covers it.
+    "ellipsoid's slop": (ellipsoid, "_SLOP * np.abs(e) + doubt", "doubt", ELLIPSOID),
+    "ellipsoid's doubt": (ellipsoid, "_SLOP * np.abs(e) + doubt", "_SLOP * np.abs(e)", ELLIPSOID),
+    "ledger's constant": (ledger, " + rounding(bounds, sloped, boxes)", "", LEDGER),
+    "ledger's float32": (ledger, "_constant_for(slopes.astype(float),", "_constant_for(bounds[:, 1:],", LEDGER),
+    "atlas's float32": (atlas, " * (1 + 2.0**-20)", "", ATLAS),
+}
+LIMITS = {
+    "lower state limit": (kernel, "(low >= floor) & ", "", LANDS, 1),
+    "upper state limit": (kernel, " & (high <= ceiling)", "", LANDS, -1),
+    "safe": (kernel, "landed = lanes.safe & ", "landed = ", LANDS, 1),
+    "level": (kernel, " & (highest <= asked.level)", "", LANDS, 1),
+    "budget": (kernel, " & affordable", "", BUDGET),
+    "least steps": (kernel, " & (lanes.steps >= steps[0])", "", LEAST),
+    "seams": (kernel, "(lanes.side - seams) & seams", "0 * seams", SEAMS, 0.2),
+    "narrow": (kernel, "< loop.period / 4", "< jnp.inf", SEAMS, 3.3),
+    "atlas's gaps": (atlas, " & (gaps == 0)", "", ATLAS),
+    "atlas's edges": (atlas, "(first >= 0) & (last < side)", "first <= last", ATLAS),
+    "lower input limit at the goal": (goal, "v.span > low and ", "", GOAL, "u_bounds", -1),
+    "upper input limit at the goal": (goal, " and v.span < high", "", GOAL, "u_bounds", 1),
+    "state limit at the goal": (goal, "np.minimum(-box[:, 0], box[:, 1])", "box[:, 1]", GOAL, "x_bounds", -1),
+    "cost at the goal": (goal, " - cost.curvature * ellipsoid.share", "", GOAL_COST),
+    "settles_in": (settling, ", state_limits=limits", "", SETTLES, 1.1, False),
+    "settling takes a step": (settling, "least_steps=1", "least_steps=0", SETTLES, 1.1, False),
+}
+MUTANTS = {
+    f"{kind}: {name}": row
+    for kind, rows in {"remainder": REMAINDERS, "rounding": ROUNDINGS, "limit": LIMITS}.items()
+    for name, row in rows.items()
+}
+
+
+def functions(namespace, module):
+    """The module's functions, with those in its classes and in its tables."""
+    for name, value in namespace.items():
+        if isinstance(value, type) and value.__module__ == module.__name__:
+            yield from functions(vars(value), module)
+        elif isinstance(value, dict) and name.isupper():
+            yield from functions(value, module)
+        elif isinstance(value, FunctionType | staticmethod):
+            function = inspect.unwrap(value)
+            if function.__code__.co_filename == module.__file__:
+                yield function
+
+
+def mutate(monkeypatch, module, text, replacement):
+    """Swaps the code within each function, which also reaches the modules that imported it by name."""
+    source, mutant = inspect.getsource(module), {"__name__": module.__name__, "__package__": module.__package__}
+    assert source.count(text) == 1
+    exec(compile(source.replace(text, replacement), module.__file__, "exec"), mutant)
+    for old, new in zip(functions(vars(module), module), functions(mutant, module), strict=True):
+        monkeypatch.setattr(old, "__code__", new.__code__)
+
+
+@cache
+def passes_unchanged(test, *args):
+    test(*args)
+
+
+@pytest.mark.parametrize("name", MUTANTS)
+def test_the_mutant_is_caught(name, monkeypatch):
+    module, text, replacement, test, *args = MUTANTS[name]
+    with jax.disable_jit():  # so that no trace hides the mutant, or keeps it for a later test
+        passes_unchanged(test, *args)
+        mutate(monkeypatch, module, text, replacement)
+        with pytest.raises(AssertionError):
+            test(*args)
