@@ -42,6 +42,7 @@ _KINDS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "Effort": (Effort, Effort._fields),
     "Certificate": (Certificate, ("controller", "ellipsoid", "settling", "tree", "effort")),
 }
+_WHOLE = {"axes": np.int8, "priced": np.int32}  # every other array is float64
 
 
 def save(thing: Saved, path: str | os.PathLike[str]) -> None:
@@ -108,17 +109,16 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _decode(value: Any, archive: Any) -> Any:
+def _decode(value: Any, archive: Any, field: str = "array") -> Any:
     if isinstance(value, list):
         return tuple(_decode(entry, archive) for entry in value)
     if not isinstance(value, dict):
         return value
     if "array" in value:
-        array = archive[value["array"]]
-        _require(array.dtype in (np.float64, np.int8, np.int32), "array")
+        _require((array := archive[value["array"]]).dtype == _WHOLE.get(field, np.float64), field)
         return frozen(array)
     make, names = _KINDS[value["kind"]]
-    thing = make(**{name: _decode(value[name], archive) for name in names})
+    thing = make(**{name: _decode(value[name], archive, name) for name in names})
     _require(_well_formed(thing), value["kind"])
     return thing
 
@@ -148,9 +148,9 @@ def _well_formed(thing: Any) -> Any:
             return all(0 <= i < before for before, args in enumerate(reads, inputs) for i in args)
         case Plant(tape, states, inputs):
             sized = len(states) <= MAX_STATES and len(inputs) <= MAX_INPUTS
-            return (
-                sized and _maps(tape, len(states + inputs), len(states)) and 0 < (thing.substeps or 1) <= MAX_SUBSTEPS
-            )
+            counted = type(thing.substeps) is int and 0 < thing.substeps <= (MAX_SUBSTEPS if thing.is_continuous else 1)
+            unchosen = thing.is_continuous and thing.substeps is None
+            return sized and _maps(tape, len(states + inputs), len(states)) and (counted or unchosen)
         case Uncertainty():
             return all((bound >= 0).all() for bound in vars(thing).values())
         case Problem():
@@ -168,14 +168,22 @@ def _well_formed(thing: Any) -> Any:
             fits = all(getattr(thing, name).shape == shape for name, shape in shapes.items())
             fits = fits and [bound.shape for bound in thing.disturbances] == [(n,), (n,), (m,)]
             nested = (thing.x_bounds[:, 0] <= thing.domain[:, 0]) & (thing.domain[:, 1] <= thing.x_bounds[:, 1])
-            return cost and fits and nested.all() and set(thing.periodic) <= set(range(n))
+            held = (thing.u_bounds[:, 0] <= thing.trim) & (thing.trim <= thing.u_bounds[:, 1])
+            periodic = thing.periodic == tuple(sorted(set(thing.periodic) & set(range(n))))
+            return cost and fits and nested.all() and held.all() and periodic and thing.plant.substeps
         case Controller(problem, law, critic):
             return _maps(law, len(problem.goal), len(problem.trim)) and _maps(critic, len(problem.goal), 1)
         case Tree(box, axes, priced, bounds):
             splits = np.flatnonzero(axes >= 0)
-            connected = len(axes) == 2 * len(splits) + 1 and (splits <= 2 * np.arange(len(splits))).all()
+            connected = (
+                axes.ndim == priced.ndim == 1
+                and len(axes) == 2 * len(splits) + 1
+                and (splits <= 2 * np.arange(len(splits))).all()
+            )
             in_range = UNPROVED <= axes.min() <= axes.max() < len(box) and ((priced >= 0) & (priced < len(axes))).all()
             return connected and in_range and bounds.shape == (len(priced), len(box) + 1)
+        case Effort():
+            return type(thing.cell_steps) is type(thing.longest_run) is int
         case Ellipsoid(factor, level, share):
             triangular = (
                 np.array_equal(factor, np.triu(factor)) and np.isfinite(factor).all() and factor.diagonal().all()

@@ -232,3 +232,12 @@ def test_joined_conditions_are_decided():
 
     certificate = tt.certify(law(discrete(step, x_bounds=box(2)), lambda x: 0 * x))
     assert 3.39 < certificate.volume <= 3.4
+
+
+def test_a_cost_that_is_negative_beyond_the_domain():
+    def q(x):
+        return x[0] ** 2 + x[1] ** 2 - np.where(abs(x[0]) > 4, 1e4, 0)
+
+    problem = discrete(lambda x, u: [2 * x[1], u[0]], 2, Q=q, domain=box(3, 3))
+    certificate = tt.certify(law(problem, lambda x: 0.0))
+    assert -9968.75 <= certificate.cost_bound([0, 2.5]) < 0

@@ -68,13 +68,20 @@ FALSE = {
     "level": lambda c: replace(c, ellipsoid=c.ellipsoid._replace(level=c.ellipsoid.factor.item() ** 2 * 4.5**2)),
     "added uncertainty": lambda c: with_problem(c, uncertainty=certificate(True).controller.problem.uncertainty),
 }
-FALSE_NOMINAL = {"share": lambda c: replace(c, ellipsoid=c.ellipsoid._replace(share=1.2))}
+FALSE_NOMINAL = {
+    "share": lambda c: replace(c, ellipsoid=c.ellipsoid._replace(share=1.2)),
+    "whole-number box": lambda c: replace(c, tree=replace(c.tree, box=c.tree.box.astype(np.int32))),
+    "drift": lambda c: with_plant(c, lambda x, u: step(x, u) + 5),
+    "constant cost": lambda c: with_problem(c, Q=trace(lambda x: x[0] ** 2 + 1000, (1,), 1, "Q")),
+    "no substeps": lambda c: with_problem(c, plant=replace(c.controller.problem.plant, substeps=0)),
+}
 FALSE_ROBUST = {
     "settles_in": lambda c: replace(c, settling=c.settling / 2),
     "uncertainty": lambda c: with_problem(
         c, uncertainty=replace(c.controller.problem.uncertainty, actuator=np.array([0.005]))
     ),
     "cells": with_all_cells,
+    "reversed limits": lambda c: with_problem(c, u_bounds=np.array([[50.0, 0]])),
     "spike in the ellipsoid": FALSE["spike in the ellipsoid"],
 }
 
@@ -134,3 +141,8 @@ def test_other_files_and_arguments_are_refused(tmp_path):
         tt.recheck(certificate(), samples="some")
     with pytest.raises(tt.ProblemError, match="takes a Certificate"):
         tt.recheck("law.trimtab")
+
+
+def test_a_tiny_uncertainty_leaves_room_next_to_the_goal():
+    problem = discrete(lambda x, u: 1.2 * x + u, u_bounds=box(1), uncertainty=tt.Uncertainty(per_step=1e-8))
+    assert tt.recheck(tt.certify(tt.lqr(problem)), samples=0).cells > 10

@@ -76,6 +76,11 @@ def test_bad_bounds(uncertainty, message):
         linear(uncertainty=uncertainty)
 
 
+def test_an_absurd_uncertainty_is_named():
+    with pytest.raises(tt.ProofError, match="uncertainty is too large"):
+        tt.certify(tt.lqr(linear(uncertainty=tt.Uncertainty(per_step=1e200))))
+
+
 def test_zero_bounds_are_no_uncertainty_and_the_online_learner_refuses_any():
     assert linear(uncertainty=tt.Uncertainty(per_step=0)).uncertainty is None
     with pytest.raises(tt.ProblemError, match="exact model"):

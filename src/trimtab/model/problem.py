@@ -93,6 +93,15 @@ class Problem:
         problem._freeze()
         return problem
 
+    def check_restored(self) -> None:
+        """Raise if a claim about this problem would not mean what it says. It may have come from a changed file."""
+        for name, matrix in ("Q", self.Q), ("R", self.R):
+            if not isinstance(matrix, Tape):
+                arguments.weight(matrix, len(matrix), name, definite=name == "R")
+        self._check_boxes()
+        self._check_residual()
+        self._check_cost(self._points[:, : len(self.goal)])
+
     def __reduce__(self) -> Any:
         return partial(Problem.restore, **{name: getattr(self, name) for name in self.STORED}), ()
 

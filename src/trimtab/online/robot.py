@@ -74,8 +74,8 @@ class Brain:
                 f"learner has {len(self.learner.weights)} weights."
             )
         v = matrix @ self.learner.weights
-        self._last = (v := v if given.ndim == 2 else float(v[0])), sensors, matrix
-        return self._control(v, sensors)
+        self._last = v if given.ndim == 2 else float(v[0]), sensors, matrix
+        return self._control(self._last[0], sensors)
 
     def learn(self, sensors: Any) -> bool:
         """From the sensors one step after the last call. Returns whether the weights were corrected."""

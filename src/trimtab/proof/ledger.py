@@ -89,11 +89,12 @@ class Ledger:
 
     def tree(self, room: float) -> Tree:
         """With its bounds raised by the factor `room`."""
-        return _Merger(self.box, self._rounds).tree(room)
+        return _Merger(self.box, self._rounds, room).tree()
 
 
 class _Merger:
-    def __init__(self, box: Floats, rounds: list[_Round]) -> None:
+    def __init__(self, box: Floats, rounds: list[_Round], room: float) -> None:
+        self.room = room
         self.box, self.record = box, _Round._make(map(np.concatenate, zip(*rounds, strict=True)))
         count = 2 * len(self.record.parents) + 1
         self.split_of, self.proof_of = np.full((2, count), -1, np.int32)
@@ -114,10 +115,16 @@ class _Merger:
             levels.append(children(splits[splits >= 0]))
         return levels
 
-    def tree(self, room: float) -> Tree:
+    def _price(self, nodes: Ints, summary: _Summary) -> None:
+        """A factor alone would leave no room where a bound is 0, and would lower one that is negative."""
+        bounds, size = summary.bound * self.room, np.abs(highest(summary.bound, summary.hull))
+        bounds[:, 0] += (self.room - 1) * (size / 10 + 2 * np.maximum(highest(-summary.bound, summary.hull), 0))
+        self.prices.append((nodes, bounds))
+
+    def tree(self) -> Tree:
         root = np.flatnonzero(self.useful[:1])
         summary = self._summary(root, self.box[None][root], 0)
-        self.prices.append((root[summary.shares], summary.bound[summary.shares]))
+        self._price(root[summary.shares], summary.rows(summary.shares))
         nodes = np.concatenate(self._levels())
         axes = np.where(self.useful[nodes], np.int8(PROVED), np.int8(UNPROVED))
         cut = self.split_of[nodes] >= 0
@@ -126,7 +133,7 @@ class _Merger:
         rows = np.full(len(self.useful), -1, np.int32)
         rows[priced] = np.arange(len(priced))
         rows = rows[nodes]
-        return Tree(self.box, axes, np.flatnonzero(rows >= 0).astype(np.int32), bounds[rows[rows >= 0]] * room)
+        return Tree(self.box, axes, np.flatnonzero(rows >= 0).astype(np.int32), bounds[rows[rows >= 0]])
 
     def _summary(self, nodes: Ints, boxes: Floats, depth: int) -> _Summary:
         """Prices what cannot share, and makes leaves of what is whole and can."""
@@ -153,7 +160,7 @@ class _Merger:
         for part, new in zip(summary, merged.rows(refined), strict=True):
             part[cut[refined]] = new
         priced = lower.shares & ~summary.shares[cut].repeat(counts)
-        self.prices.append((below[priced], lower.bound[priced]))
+        self._price(below[priced], lower.rows(priced))
         self.split_of[nodes[summary.whole & summary.shares]] = -1
         return summary
 

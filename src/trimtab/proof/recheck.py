@@ -9,7 +9,7 @@ import numpy as np
 from ..core.arrays import Bools, Floats, Ints, named, whole
 from ..core.errors import ProblemError, ProofError
 from ..core.progress import Progress, silent
-from ..model.evaluation import settling_steps
+from ..model.evaluation import admissible, settling_steps
 from .atlas import Atlas
 from .certificate import Certificate
 from .goal import highest_level, prove_within
@@ -61,6 +61,11 @@ def recheck(
         raise ProblemError(f"recheck takes a Certificate, such as load(path), not {certificate!r:.80}.")
     count = None if isinstance(samples, str) and samples == "all" else whole(samples, 'samples, if not "all",', 0)
     random = np.random.default_rng(seed if seed is None else whole(seed, "seed", 0))
+    try:
+        certificate.controller.problem.check_restored()
+        admissible(certificate.controller)
+    except ProblemError as error:
+        raise ProofError(f"The certificate cannot be confirmed. {error}") from None
     boxes, bounds = map(np.concatenate, zip(*certificate.tree.cells(), strict=True))
     sizes = np.diff(boxes)[..., 0].prod(axis=1)
 
@@ -120,10 +125,7 @@ class _Again:
 
     def __init__(self, certificate: Certificate, run: Runner) -> None:
         self.certificate, self.run, self.problem = certificate, run, certificate.controller.problem
-        try:
-            self.settling = settling_steps(certificate.controller)
-        except ProblemError as error:
-            raise ProofError(f"The certificate cannot be confirmed. {error}") from None
+        self.settling = settling_steps(certificate.controller)
         self.most_steps = 2 * (min(max(certificate.effort.longest_run, 0), 10**5) + self.settling)
         self.atlas = Atlas(self.problem.box)
         self.most_work = _PATIENCE * certificate.effort.cell_steps + _LEAST_WORK

@@ -26,6 +26,10 @@ from .search import Runner
 _ROOM = 1.1  # the box's size over the ellipsoid's
 _GROWTH = 1.3  # of the level, from one attempt to the next
 _MOST_WORK = 3e6  # cell-steps, on one attempt
+_TOO_LARGE = (
+    "No box could be proved in which the state settles: the uncertainty is too large for this law within these "
+    "limits. per_step is a change of state over one sample, not a rate."
+)
 
 
 def disturbed_shape(controller: Controller) -> Ellipsoid:
@@ -35,6 +39,8 @@ def disturbed_shape(controller: Controller) -> Ellipsoid:
     per_step, measurement, actuator = problem.disturbances
     closed = (a - b @ gain) * scale / scale[:, None]
     pushes = np.c_[np.diag(per_step), b * (actuator + np.abs(gain) @ measurement)] / scale[:, None]
+    if not np.abs(pushes).max() < 1e6:
+        raise ProofError(_TOO_LARGE)
     # A state that no push reaches still needs some room.
     pushes = np.c_[pushes, np.eye(len(a)) * (1e-3 * np.abs(pushes).max() + 1e-12)]
     factor = loop.factor * scale
@@ -67,10 +73,7 @@ def prove_settling(problem: Problem, shape: Ellipsoid, run: Runner, most_steps: 
                 if run.work > budget:
                     break
         level *= _GROWTH
-    raise ProofError(
-        "No box could be proved in which the state settles: the uncertainty is too large for this law within these "
-        "limits. per_step is a change of state over one sample, not a rate."
-    )
+    raise ProofError(_TOO_LARGE + " Or there are too many states: above six, the search may give up first." * (n > 6))
 
 
 def returns(problem: Problem, ellipsoid: Ellipsoid, box: Floats, run: Runner, most_steps: int) -> Iterator[bool]:
