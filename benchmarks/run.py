@@ -47,7 +47,9 @@ def design(name, then=lambda certificate: {}):
     row |= then(certificate)
     x = np.random.default_rng(0).uniform(*problem.domain.T, (100_000, len(problem.goal)))
     x = x[certificate.contains(x)][:2000]
-    ratios = certificate.cost_bound(x) / true_costs(problem, certificate.controller, x, round(30 / problem.plant.dt))
+    ratios = certificate.cost_bound(x) / true_costs(
+        problem, certificate.controller, x, 600 + 2 * certificate.effort.longest_run
+    )
     row |= {"median bound / cost": np.median(ratios), "least": ratios.min()}
     if known := reference(name):
         row |= score(problem, certificate.controller, *known)

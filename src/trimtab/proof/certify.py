@@ -156,4 +156,4 @@ def _default_work(loop: Loop) -> float:
     n, m = len(loop.scale), loop.offset.shape[1]
     effort = (rows[0] + loop.substeps * rows[1] + rows[2]) * (32 + n * (n + m))
     # Few states need little, and many gain little.
-    return min(2e7, 4e11 / effort) if n <= FEW_STATES or n > 7 else min(1.2e8, 1.2e12 / effort)
+    return min(2e7, 4e11 / effort) if n <= FEW_STATES or n > 7 else min(6e7, 7e11 / effort)
