@@ -20,7 +20,7 @@ ROWS = {
     "design": ["pendulum", "reactor", "pendulum_large", "pendulum_small", "path_large", "path_small",
                "pendulum_robust", "boost", "maglev", "trailer"],
     # NAME:SECONDS gives a time limit.
-    "prove": ["cartpole", "cartpole_unit", "pvtol", "quadrotor_2d", "quadrotor", "quadrotor:720", "arm"],
+    "prove": ["cartpole", "cartpole_unit", "pvtol", "quadrotor_2d", "quadrotor", "quadrotor:1080", "arm"],
     "own": ["van_der_pol"],
     "solve": [*SOLVED, "boost", "maglev", "trailer", "arm", "pendulum_500hz", "quadrotor_12"],
     "seeds": [f"{name}:{seed}" for name in SOLVED for seed in range(1, 5)],

@@ -187,6 +187,17 @@ def test_four_states():
     attack(certificate, steps=600)
 
 
+def test_an_interrupt_while_merging_loses_nothing():
+    notes = []
+
+    def progress(phase, done, note):
+        notes.append(note)
+        if note.startswith("merging") and notes.count(note) == 1:
+            raise KeyboardInterrupt
+
+    assert tt.certify(tt.lqr(discrete(lambda x, u: x / 2 + u)), progress=progress).box_fraction > 0.99
+
+
 @pytest.mark.parametrize("stop_at", [0, 3, 16])
 def test_an_interrupt_at_any_point_gives_a_true_certificate(stop_at):
     calls = iter(range(10**6))

@@ -27,5 +27,10 @@ class Detuned:
 def test_it_spends_most_of_the_premium_and_no_more(states, premium):
     problem = discrete(lambda x, u: x + u, states, states, x_bounds=box(*[1] * states))
     first = Detuned(problem)
-    chosen = traded(set_up(problem, "stabilizing", None, 0), first, silent)
+    chosen = traded(set_up(problem, "stabilizing", lambda x: -0.2 * x, 0), first, silent)
     assert 0.6 * premium <= chosen.cost / first.cost - 1 <= premium
+
+
+def test_it_never_trades_below_the_start():
+    problem = discrete(lambda x, u: x + u, 4, 4, x_bounds=box(1, 1, 1, 1))
+    assert traded(set_up(problem, "stabilizing", None, 0), first := Detuned(problem), silent) is first

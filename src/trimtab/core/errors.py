@@ -18,7 +18,7 @@ class SolveError(TrimtabError):
 
 
 class ProofError(TrimtabError):
-    """Not even a neighbourhood of the goal can be proved."""
+    """Not even a neighbourhood of the goal can be proved, or a certificate does not prove again."""
 
 
 class FileError(TrimtabError):

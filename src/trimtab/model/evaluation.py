@@ -94,6 +94,13 @@ class Comparison(NamedTuple):
     homing: Floats  # the starts from which the learned law does
     lost: Floats  # and those from which only the start does
 
+    def is_no_worse(self, provable: bool) -> bool:
+        # A law for `design` is judged by its certificate, so a sliver at the basin's edge does not rule it out.
+        keeps_starts = self.home >= self.start_home * (0.99 if provable else 1)
+        # The start's cost is infinite where it fails, which outweighs a small saving where it does not.
+        far_wider = self.home >= 1.1 * self.start_home
+        return keeps_starts and self.cost_ratio <= (1.1 if far_wider else 1)
+
 
 def compare(learned: Controller, start: Controller, random: np.random.Generator) -> Comparison:
     """On fresh states. A quarter are drawn towards the goal, in case few in the box can be saved."""

@@ -32,7 +32,7 @@ class OnlineLearner:
     converges, and costs at most `cost_bound`.
 
     `start` is a stabilizing Controller, a function of x, or a Certificate; by default saturated LQR. Unless
-    it is a Certificate it is certified here, which takes seconds.
+    it is a Certificate it is certified here, which takes seconds in two states and minutes in six.
     """
 
     def __init__(

@@ -42,7 +42,8 @@ def certify(
 
     Without `seconds` the work is bounded by count, and the result is repeatable. At `seconds`, or on
     Ctrl-C, it returns what is proved so far. Cells go to `executor`, by default a thread for each core.
-    Raises ProofError if not even a neighbourhood of the goal can be proved.
+    Raises ProofError if not even a neighbourhood of the goal can be proved. If the problem has an
+    uncertainty, the claim holds under it.
     """
     started = time.monotonic()
     check_controller(controller)
@@ -64,7 +65,12 @@ def certify(
             stopped = "time"
         except KeyboardInterrupt:
             stopped = "interrupted"
-    certificate = search.certificate(stopped, box)
+    try:
+        certificate = search.certificate(stopped, box)
+    except KeyboardInterrupt:  # merging an hour's cells takes many seconds, and one Ctrl-C must not lose them
+        if stopped == "interrupted":
+            raise
+        certificate = search.certificate("interrupted", box)
     if search.pilots is not None:
         _cross_check(certificate, search.pilots)
     errors = spread(problem.box, 2048)
@@ -120,6 +126,7 @@ class _Search:
         return (time.monotonic() - since) / (self.run.deadline - self.started)
 
     def certificate(self, stopped: str, settling: Floats | None) -> Certificate:
+        self.progress("Proving", 1.0, "merging the cells")
         simulated = None if self.pilots is None else float(self.pilots.home[: pilots.EVEN].mean())
         outlook = None if stopped in ("finished", "memory") else _outlook(self.growth, simulated)
         effort = Effort(stopped, self.run.work, self.longest, simulated, outlook, None)

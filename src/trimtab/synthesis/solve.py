@@ -188,11 +188,7 @@ def _review(setup: Setup, scheme: Scheme, law: Controller) -> None:
 
 def _no_worse(learned: Controller, result: Comparison, setup: Setup, advice: str) -> Controller:
     """The learned law, or the start where that is as good already."""
-    # A law for `design` is judged by its certificate, so a sliver at the basin's edge does not rule it out.
-    keeps_starts = result.home >= result.start_home * (0.99 if setup.provable else 1)
-    # The start's cost is infinite where it fails, which outweighs a small saving where it does not.
-    far_wider = result.home >= 1.1 * result.start_home
-    if keeps_starts and result.cost_ratio <= (1.1 if far_wider else 1):
+    if result.is_no_worse(setup.provable):
         if not setup.provable:  # else the proof reports it
             integration_error(learned, result.homing)
         return learned

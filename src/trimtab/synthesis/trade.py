@@ -12,7 +12,8 @@ from ..core.arrays import Floats
 from ..core.errors import ProblemError
 from ..core.progress import Progress
 from ..core.sampling import spread
-from ..model.evaluation import costs
+from ..model.controller import Controller
+from ..model.evaluation import compare, costs
 from .scheme import Scheme, Setup
 
 _STATES = range(4, 9)  # beyond, no law is smooth enough
@@ -22,7 +23,7 @@ _FIRST_WEIGHT, _TRIES, _STARTS = 0.1, 4, 1024
 
 
 def traded(setup: Setup, scheme: Scheme, progress: Progress) -> Scheme:
-    """The smoothest scheme found whose law is within the premium of this one's."""
+    """The smoothest scheme found whose law is within the premium of this one's, and no worse than the start."""
     problem = setup.start.problem
     if len(problem.goal) not in _STATES:
         return scheme
@@ -30,9 +31,12 @@ def traded(setup: Setup, scheme: Scheme, progress: Progress) -> Scheme:
     starts = spread(problem.box, _STARTS)
     starts[::8] /= 3  # in case few in the box can be saved
 
+    def law_of(candidate: Scheme) -> Controller:
+        return replace(setup.start, law=candidate.law_tape())
+
     def costs_of(candidate: Scheme) -> Floats:
         try:
-            return costs(replace(setup.start, law=candidate.law_tape()), starts).cost
+            return costs(law_of(candidate), starts).cost
         except ProblemError:
             return np.full(len(starts), np.inf)
 
@@ -45,7 +49,8 @@ def traded(setup: Setup, scheme: Scheme, progress: Progress) -> Scheme:
         new, took = costs_of(smooth), time.monotonic() - began
         both = (new < np.inf) & (reference < np.inf)
         premium = np.mean(new[both] / reference[both]) - 1 if both.any() else np.inf
-        if premium <= allowed and (new < np.inf).sum() >= _KEPT * (reference < np.inf).sum():
+        affordable = premium <= allowed and (new < np.inf).sum() >= _KEPT * (reference < np.inf).sum()
+        if affordable and compare(law_of(smooth), setup.start, np.random.default_rng(0)).is_no_worse(provable=True):
             scheme, cheap = smooth, weight
         else:
             dear = weight
