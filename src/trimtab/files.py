@@ -50,7 +50,7 @@ def save(thing: Saved, path: str | os.PathLike[str]) -> None:
     if not isinstance(thing, Saved):
         raise FileError(f"save(thing, path) takes a Plant, Problem, Controller or Certificate, not {thing!r:.60}.")
     arrays: dict[str, Any] = {}
-    header = json.dumps({"format": FORMAT, "version": VERSION, "content": _encode(thing, arrays)})
+    header = json.dumps({"format": FORMAT, "version": VERSION, "content": encode(thing, arrays)})
     target = Path(path).expanduser().resolve()
     draft = target.with_name(f".trimtab-{secrets.token_hex(8)}.tmp")
     try:
@@ -98,14 +98,14 @@ def _read(archive: Any, path: Any) -> Saved:
     return thing
 
 
-def _encode(value: Any, arrays: dict[str, Any]) -> Any:
+def encode(value: Any, arrays: dict[str, Any]) -> Any:
     if isinstance(value, np.ndarray):
         arrays[name := f"array{len(arrays)}"] = value
         return {"array": name}
     if (kind := type(value).__name__) in _KINDS:
-        return {"kind": kind} | {name: _encode(getattr(value, name), arrays) for name in _KINDS[kind][1]}
+        return {"kind": kind} | {name: encode(getattr(value, name), arrays) for name in _KINDS[kind][1]}
     if isinstance(value, tuple):
-        return [_encode(entry, arrays) for entry in value]
+        return [encode(entry, arrays) for entry in value]
     return value.item() if isinstance(value, np.generic) else value
 
 
