@@ -14,15 +14,19 @@ from .core.arrays import frozen
 from .core.errors import FileError
 from .core.table import Table
 from .core.tape import OPERATIONS, Node, Tape
+from .model import plant
 from .model.controller import Controller, Iteration
-from .model.plant import MAX_INPUTS, MAX_STATES, MAX_SUBSTEPS, Plant
+from .model.integrators import Integrators
+from .model.observer import Observer
+from .model.plant import MAX_CONSTANTS, MAX_INPUTS, MAX_STATES, MAX_SUBSTEPS, Plant
 from .model.problem import Problem
+from .model.schedule import Schedule
 from .model.uncertainty import Uncertainty
 from .proof.certificate import Certificate, Effort
 from .proof.ellipsoid import Ellipsoid
 from .proof.tree import UNPROVED, Tree
 
-FORMAT, VERSION = "trimtab", 1
+FORMAT, VERSION = "trimtab", 2
 MAX_BYTES = 2**32  # unpacked
 
 Saved = Plant | Problem | Controller | Certificate
@@ -32,7 +36,10 @@ _KINDS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "Table": (Table, ("values",)),
     "Node": (Node, Node._fields),
     "Tape": (Tape, ("inputs", "nodes", "outputs")),
-    "Plant": (Plant, ("tape", "states", "inputs", "dt", "is_continuous", "substeps")),
+    "Plant": (Plant, plant.STORED),
+    "Schedule": (Schedule, Schedule._fields),
+    "Integrators": (Integrators, Integrators._fields),
+    "Observer": (Observer, Observer._fields),
     "Uncertainty": (Uncertainty, ("per_step", "measurement", "actuator")),
     "Problem": (Problem.restore, Problem.STORED),
     "Iteration": (Iteration, Iteration._fields),
@@ -41,6 +48,10 @@ _KINDS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "Tree": (Tree, ("box", "axes", "priced", "bounds")),
     "Effort": (Effort, Effort._fields),
     "Certificate": (Certificate, ("controller", "ellipsoid", "settling", "tree", "effort")),
+}
+_SINCE_VERSION_2 = {
+    *("parameters", "parameter_bounds", "delay", "measure"),
+    *("schedule", "rate_bounds", "constraints", "integrators", "observer"),
 }
 _WHOLE = {"axes": np.int8, "priced": np.int32}  # every other array is float64
 
@@ -102,6 +113,8 @@ def encode(value: Any, arrays: dict[str, Any]) -> Any:
     if isinstance(value, np.ndarray):
         arrays[name := f"array{len(arrays)}"] = value
         return {"array": name}
+    if isinstance(value, Problem) and value.finer:
+        raise FileError("What `.flat` and `.known` give cannot be saved. Save the object that it came from.")
     if (kind := type(value).__name__) in _KINDS:
         return {"kind": kind} | {name: encode(getattr(value, name), arrays) for name in _KINDS[kind][1]}
     if isinstance(value, tuple):
@@ -118,6 +131,7 @@ def _decode(value: Any, archive: Any, field: str = "array") -> Any:
         _require((array := archive[value["array"]]).dtype == _WHOLE.get(field, np.float64), field)
         return frozen(array)
     make, names = _KINDS[value["kind"]]
+    names = tuple(name for name in names if name in value or name not in _SINCE_VERSION_2)
     thing = make(**{name: _decode(value[name], archive, name) for name in names})
     _require(_well_formed(thing), value["kind"])
     return thing
@@ -150,7 +164,11 @@ def _well_formed(thing: Any) -> Any:
             sized = len(states) <= MAX_STATES and len(inputs) <= MAX_INPUTS
             counted = type(thing.substeps) is int and 0 < thing.substeps <= (MAX_SUBSTEPS if thing.is_continuous else 1)
             unchosen = thing.is_continuous and thing.substeps is None
-            return sized and _maps(tape, len(states + inputs), len(states)) and (counted or unchosen)
+            ranged = _are_ranges(thing.parameter_bounds, len(thing.parameters))
+            delayed = type(thing.delay) is int and 0 <= thing.delay <= MAX_STATES
+            sensed = thing.measure is None or thing.measure.inputs == len(states)
+            maps = _maps(tape, len(states + inputs + thing.parameters), len(states))
+            return sized and maps and (counted or unchosen) and ranged and delayed and sensed
         case Uncertainty():
             return all((bound >= 0).all() for bound in vars(thing).values())
         case Problem():
@@ -166,13 +184,15 @@ def _well_formed(thing: Any) -> Any:
             }
             cost = _maps(thing.Q, n, 1) if isinstance(thing.Q, Tape) else thing.Q.shape == (n, n)
             fits = all(getattr(thing, name).shape == shape for name, shape in shapes.items())
-            fits = fits and [bound.shape for bound in thing.disturbances] == [(n,), (n,), (m,)]
+            fits = fits and [bound.shape for bound in thing.disturbances] == [(n,), (len(thing.plant.outputs),), (m,)]
             nested = (thing.x_bounds[:, 0] <= thing.domain[:, 0]) & (thing.domain[:, 1] <= thing.x_bounds[:, 1])
             held = (thing.u_bounds[:, 0] <= thing.trim) & (thing.trim <= thing.u_bounds[:, 1])
             periodic = thing.periodic == tuple(sorted(set(thing.periodic) & set(range(n))))
+            fits = fits and _extension_fits(thing, n, m)
             return cost and fits and nested.all() and held.all() and periodic and thing.plant.substeps
         case Controller(problem, law, critic):
-            return _maps(law, len(problem.goal), len(problem.trim)) and _maps(critic, len(problem.goal), 1)
+            size = len(problem.known.goal)
+            return _maps(law, size, len(problem.trim)) and _maps(critic, size, 1)
         case Tree(box, axes, priced, bounds):
             splits = np.flatnonzero(axes >= 0)
             connected = (
@@ -190,7 +210,32 @@ def _well_formed(thing: Any) -> Any:
             )
             return triangular and 0 < level < np.inf and share > 0
         case Certificate(controller, ellipsoid, settling, tree):
-            box = controller.problem.box
-            fits = np.array_equal(tree.box, box) and (settling is None or settling.shape == box.shape)
-            return fits and ellipsoid.factor.shape == (len(box),) * 2
+            flat = controller.problem.flat
+            fits = np.array_equal(tree.box, flat.box) and (settling is None or settling.shape == (flat.order, 2))
+            return fits and ellipsoid.factor.shape == (flat.order,) * 2
     return True
+
+
+def _are_ranges(box: Any, count: int) -> Any:
+    return box.shape == (count, 2) and count <= MAX_CONSTANTS and np.isfinite(box).all() and (np.diff(box) > 0).all()
+
+
+def _extension_fits(problem: Problem, n: int, m: int) -> bool:
+    own, outputs, count = problem.plant, len(problem.plant.outputs), len(problem.plant.parameters)
+    fits: list[Any] = [bool(problem.schedule) or not count, bool(problem.observer) == bool(own.measure)]
+    if schedule := problem.schedule:
+        total = count + len(schedule.setpoints)
+        fits += [total and _are_ranges(schedule.ranges, total), _maps(schedule.targets, total, n + m)]
+        fits += [np.array_equal(schedule.ranges[:count], own.parameter_bounds), schedule.travel.shape == (n + m, 2)]
+    if (rates := problem.rate_bounds) is not None:
+        fits.append(rates.shape == (m, 2) and (rates * [-1, 1] > 0).all())
+    if problem.constraints:
+        fits.append(problem.constraints.inputs == n)
+    if problem.integrators:
+        states, *numbers = problem.integrators
+        fits += [each.shape == (len(states),) and ((each > 0) & (each < np.inf)).all() for each in numbers]
+        fits += [0 <= i < n and own.states[i] in own.outputs for i in states]
+    if observer := problem.observer:
+        fits += [_maps(observer.step, n + outputs + m + count, n), observer.first_gain.shape == (n, outputs)]
+        fits.append(observer.periods.shape == (outputs,) and (observer.periods >= 0).all())
+    return all(fits)

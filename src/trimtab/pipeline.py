@@ -45,6 +45,7 @@ def design(
     setup = set_up(problem, "stabilizing", start, seed)._replace(provable=True)
     if seconds is not None:
         setup = setup._replace(deadline=began + _LEARNING * seconds)
+    first = replace(setup.start, problem=problem)
     try:
         controller = _learn(setup, critic, progress, seconds and _LEARNING_AT_MOST * seconds)
     except (SolveError, TimeoutError, KeyboardInterrupt) as error:
@@ -52,13 +53,18 @@ def design(
         reason = "Learning was interrupted." if interrupted else str(error)
         warnings.warn(f"{reason} This certificate is for the starting law.", TrimtabWarning, stacklevel=2)
         if interrupted:
-            certificate = certify(setup.start, seconds=_AT_ONCE)
+            certificate = certify(first, seconds=_AT_ONCE)
             return replace(certificate, effort=certificate.effort._replace(stopped="interrupted"))
-        controller = setup.start
+        controller = first
     repairing = _REPAIRING if seconds is None or seconds >= 20 * _REPAIRING else 0
     left = seconds and max(began + seconds - repairing - time.monotonic(), _AT_ONCE)
     certificate = certify(controller, seconds=left, executor=executor, progress=progress)
-    if repairing and controller is not setup.start and certificate.effort.stopped != "interrupted":
+    if (
+        repairing
+        and controller is not first
+        and problem.flat is problem
+        and certificate.effort.stopped != "interrupted"
+    ):
         with suppress(KeyboardInterrupt):
             return repaired(certificate)
     return certificate

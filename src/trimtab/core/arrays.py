@@ -42,6 +42,17 @@ def rows(value: Any, length: int, name: str) -> tuple[Floats, bool]:
     raise ProblemError(f"{name} has {found}; expected {length}, or shape (N, {length}) for a batch.")
 
 
+def side_by_side(**parts: tuple[Floats, bool]) -> tuple[Floats, bool]:
+    """Results of `rows`, joined. One vector goes with every row of a batch."""
+    batches = {name: len(array) for name, (array, one) in parts.items() if not one}
+    if len(set(batches.values())) > 1:
+        raise ProblemError(" but ".join(f"{name} has {count} rows" for name, count in batches.items()) + ".")
+    count, filled = max(batches.values(), default=1), [array for array, _ in parts.values() if array.shape[1]]
+    if len(filled) == 1 and len(filled[0]) == count:
+        return filled[0], not batches
+    return np.hstack([np.broadcast_to(array, (count, array.shape[1])) for array, _ in parts.values()]), not batches
+
+
 def vector(value: Any, length: int, name: str) -> Floats:
     """Exactly one finite vector."""
     array = floats(value, name)

@@ -146,6 +146,10 @@ class Neighbourhood:
         second = (row, arb_mat(self.size, self.size)) if self.second_order else (None, None)
         return Local(arb(centre), self._reach(arb(centre), row), row, *second)
 
+    def anywhere_in(self, low: float, high: float) -> Local:
+        """A constant that is only known to lie in this range. What is enclosed then holds for each of its values."""
+        return self.affine(arb(low).union(arb(high)), [0] * self.size)
+
     def about(self, centres: Floats, scales: Floats) -> list[Local]:
         """centres + scales * y."""
         return [self.affine(float(c), row.tolist()) for c, row in zip(centres, np.diag(scales), strict=True)]

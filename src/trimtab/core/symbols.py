@@ -118,6 +118,7 @@ class Symbol:
 
     # NumPy applies these functions to an array of objects through the methods of the same name.
     sin, cos, exp = partialmethod(apply, "sin"), partialmethod(apply, "cos"), partialmethod(apply, "exp")
+    tanh = partialmethod(apply, "tanh")
 
     def _plus(self, sign: float, other: Any) -> Symbol:
         if self.comparison and (isinstance(other, bool | np.bool_) or getattr(other, "comparison", None)):

@@ -1,15 +1,16 @@
-"""Reading a Problem's weights, bounds and periodic states."""
+"""Reading weights, bounds, ranges and lists of states."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Floats, floats
+from ..core.arrays import Floats, floats, frozen, rows
 from ..core.errors import ProblemError
 
 ROUNDING = 1e-10  # what a matrix with a unit diagonal may be off by, and still count as symmetric or definite
+LARGEST = 1e30  # a bound past this is no bound
 
 
 def weight(value: Any, size: int, name: str, *, definite: bool) -> Floats:
@@ -68,13 +69,46 @@ def bounds(value: Any, names: Sequence[str], name: str) -> Floats:
     return box
 
 
-def state_indexes(given: Any, states: Sequence[str]) -> tuple[int, ...]:
-    indexes = set()
+def rates(value: Any, inputs: Sequence[str]) -> Floats:
+    box = bounds(value, inputs, "rate_bounds")
+    if not ((box[:, 0] < 0) & (box[:, 1] > 0)).all():
+        raise ProblemError(f"Each of rate_bounds must let its input both fall and rise, unlike {box.tolist()}.")
+    return box
+
+
+def ranges(given: Any, name: str) -> tuple[tuple[str, ...], Floats]:
+    """The names and the box of {name: (low, high)}."""
+    given = {} if given is None else given
+    if not isinstance(given, Mapping) or not all(isinstance(key, str) and key for key in given):
+        raise ProblemError(f'{name} must be names with their ranges, such as {{"mass": (1, 3)}}, not {given!r:.80}.')
+    box = bounds(list(given.values()), list(given), name) if given else np.zeros((0, 2))
+    if not (np.abs(box) < LARGEST).all():
+        raise ProblemError(f"Each range in {name} must be finite, not {box.tolist()}.")
+    return tuple(given), frozen(box)
+
+
+def values_in(given: Any, names: Sequence[str], box: Floats, name: str) -> tuple[Floats, bool]:
+    """Values by name or in order, as rows, and whether they were one vector. Their ranges are not checked."""
+    if not names:
+        if given is not None and np.size(given):
+            raise ProblemError(f"{name} was given, but the problem has none.")
+        return np.zeros((1, 0)), True
+    if given is None or (isinstance(given, Mapping) and set(given) != set(names)):
+        listed = ", ".join(f"{each} from {low:g} to {high:g}" for each, (low, high) in zip(names, box, strict=True))
+        raise ProblemError(f"Pass {name}=, with a value for each of: {listed}.")
+    if isinstance(given, Mapping):
+        given = np.stack(np.broadcast_arrays(*(floats(given[each], name) for each in names)), axis=-1)
+    values = floats(given, name)
+    return rows(values[:, None] if len(names) == 1 < values.size and values.ndim == 1 else values, len(names), name)
+
+
+def state_indexes(given: Any, states: Sequence[str], name: str) -> tuple[int, ...]:
+    indexes: dict[int, None] = {}  # in the order given
     for entry in [given] if isinstance(given, str | Integral) else () if given is None else given:
         if isinstance(entry, str) and entry in states:
-            indexes.add(states.index(entry))
+            indexes[states.index(entry)] = None
         elif isinstance(entry, Integral) and not isinstance(entry, bool) and 0 <= int(entry) < len(states):
-            indexes.add(int(entry))
+            indexes[int(entry)] = None
         else:
-            raise ProblemError(f"periodic has {entry!r}; expected one of {list(states)}, or an index from 0.")
-    return tuple(sorted(indexes))
+            raise ProblemError(f"{name} has {entry!r}; expected one of {list(states)}, or an index from 0.")
+    return tuple(indexes)

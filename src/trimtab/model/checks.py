@@ -8,7 +8,7 @@ from .plant import Plant
 
 
 def check_invertible(plant: Plant, points: Floats, home: Floats) -> None:
-    """Refuse a matrix whose determinant changes sign between `home` and one of these rows of (x, u)."""
+    """Refuse a matrix whose determinant changes sign between `home` and one of these rows of (x, u, p)."""
     for node in plant.tape.nodes:
         if not node.inverts_matrix:
             continue
@@ -21,7 +21,7 @@ def check_invertible(plant: Plant, points: Floats, home: Floats) -> None:
                 between = (near + far) / 2
                 near, far = (between, far) if sign * determinant(between[None])[0, 0] > 0 else (near, between)
             read = sorted({i for step in determinant.nodes for i in step.args if i < len(home)})
-            names = [(plant.states + plant.inputs)[i] for i in read]
+            names = [(plant.states + plant.inputs + plant.parameters)[i] for i in read]
             raise ProblemError(
                 f"A matrix that the plant inverts is singular inside the box, at {named(names, far[read])}. "
                 "Check its entries, or narrow the box."

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from flint import arb
 from numpy.typing import ArrayLike
 
+from ..core.algebra import vector_of, with_last_fixed
 from ..core.arrays import Floats, named, positive, rows
 from ..core.errors import ProblemError
 from ..core.slopes import Local, Neighbourhood, middle, stacked
 from ..core.stages import Staged
+from ..core.symbols import Recorder, Symbol, build
 from ..core.tape import Tape
 from .problem import Problem
+from .running import Running
 
 
 class Iteration(NamedTuple):
@@ -40,7 +44,8 @@ class Iteration(NamedTuple):
 class Controller:
     """The law u = clip(trim + law(e) - law(0)), where e is x - goal, wrapped.
 
-    It gives exactly the trim at the goal, and never passes an input limit.
+    It gives exactly the trim at the goal, and never passes an input limit. Where there are constants or a memory, e is
+    the error in `problem.known`, law(0) is taken at the same constants, and rate limits come before the clip.
     """
 
     problem: Problem
@@ -66,10 +71,59 @@ class Controller:
 
         return evaluate_policy(problem, policy, critic, positive(tolerance, "tolerance"), seed)
 
-    def __call__(self, x: ArrayLike) -> Floats:
-        """The input: shape (m,) for one state, (N, m) for a batch."""
-        e = self._errors(x)
-        return self.act_once(e) if isinstance(e, list) else self.act(e)
+    def __call__(self, x: ArrayLike, p: Any = None, *, setpoint: Any = None) -> Floats:
+        """The input: shape (m,) for one state, (N, m) for a batch. A law with a memory is run by `start`."""
+        if p is None and setpoint is None and self.known is self:
+            e = self._errors(x)
+            return self.act_once(e) if isinstance(e, list) else self.act(e)
+        problem, extension = self.problem, self.problem.extension
+        if (state := extension.quick_state(x, p, setpoint)) is not None:
+            return np.array(self.input_once(state, extension.targets_once(state[extension.n + extension.remembered :])))
+        errors, trims, one = extension.known_errors(x, p, setpoint)
+        u = np.clip(self.known.act(errors) + (trims - problem.trim), *problem.u_bounds.T)
+        return u[0] if one else u
+
+    def start(self, y0: ArrayLike, u0: ArrayLike | None = None, p: Any = None, *, setpoint: Any = None) -> Running:
+        """A callable that keeps the memory, from the first reading and the input before it (by default the trim)."""
+        return Running(self, y0, u0, p, setpoint)
+
+    def at(self, p: Any = None, *, setpoint: Any = None) -> Controller:
+        """This law for these parameters and setpoints alone."""
+        extension = self.problem.extension
+        errors = extension.one_constants(p, setpoint) - extension.ranges.mean(axis=1)
+        law, critic = (with_last_fixed(tape, errors) for tape in (self.law, self.critic))
+        return Controller(self.problem.at(p, setpoint=setpoint), law, critic, self.history)
+
+    @cached_property
+    def known(self) -> Controller:
+        """As the law of `problem.known`. All that follows, but for `value`, is for that or for `flat`."""
+        return self if self.problem.known is self.problem else replace(self, problem=self.problem.known)
+
+    @cached_property
+    def flat(self) -> Controller:
+        """As the law of `problem.flat`."""
+        known, flat = self.problem.known, self.problem.flat
+        if flat is known:
+            return self.known
+
+        def blind(tape: Tape) -> Tape:
+            return build(len(flat.goal), lambda recorder, e: recorder.inline(tape, e[: known.order] + e[flat.order :]))
+
+        return Controller(flat, blind(self.law), blind(self.critic), self.history)
+
+    def input_once(self, state: list[float], targets: list[float]) -> list[float]:
+        """For one known state that is already checked. The limits are kept exactly, whatever the rounding."""
+        known, extension = self.known, self.problem.extension
+        inputs = known.act_once(known.problem.error_terms(state, extension.origin(targets))).tolist()
+        if known.problem.limiter is None:
+            return inputs
+        end = extension.n + extension.slots * extension.m
+        before = state[end - extension.m : end] if extension.slots else inputs
+        terms = zip(inputs, targets[extension.n :], before, self._limits, strict=True)
+        return [
+            min(max(min(max(u + (target - trim), last + fall), last + rise), low), high)
+            for u, target, last, (trim, low, high, fall, rise) in terms
+        ]
 
     def act(self, e: Floats) -> Floats:
         """The inputs for rows of wrapped errors that are already checked."""
@@ -86,10 +140,14 @@ class Controller:
             ]
         )
 
-    def value(self, x: ArrayLike) -> Any:
+    def value(self, x: ArrayLike, p: Any = None, *, setpoint: Any = None) -> Any:
         """An estimate of the cost from x: a float, or shape (N,). `Certificate.cost_bound` is the proven one."""
-        e = self._errors(x)
-        return self._critic.one(e)[0] if isinstance(e, list) else self._critic(e)[:, 0]
+        if p is None and setpoint is None and self.known is self:
+            e = self._errors(x)
+            return self._critic.one(e)[0] if isinstance(e, list) else self._critic(e)[:, 0]
+        errors, _, one = self.problem.extension.known_errors(x, p, setpoint)
+        values = self._critic(errors)[:, 0]
+        return float(values[0]) if one else values
 
     def _errors(self, x: ArrayLike) -> list[float] | Floats:
         """A list for one state, rows for a batch."""
@@ -106,17 +164,53 @@ class Controller:
 
     @property
     def K(self) -> Floats:
-        """The slope at the goal: u - trim = -K e there."""
-        return -middle(stacked([value.slope for value in self.at_goal])) / self.problem.x_scale
+        """The slope at the goal: u - trim = -K e there. It is for the constants mid-range, and covers any memory."""
+        order = self.problem.known.order
+        return (-middle(stacked([value.slope for value in self._at_goal])) / self.problem.known.x_scale)[:, :order]
+
+    def gains_at(self, constants: Floats) -> Floats:
+        """K for rows of the constants' errors, by differences."""
+        order, scale = self.problem.order, self.problem.x_scale
+        nudges = 1e-6 * np.diag(scale)[:order]
+        points = np.pad(constants, ((0, 0), (order, 0)))[:, None, None] + np.array([nudges, -nudges])
+        up, down = self._law(points.reshape(-1, len(scale))).reshape(len(constants), 2, order, -1).swapaxes(0, 1)
+        return (down - up).mT / (2e-6 * scale[:order])
 
     @cached_property
-    def at_goal(self) -> list[Local]:
-        near = Neighbourhood(self.law.inputs, 2.0**-40)
-        return near.enclose(self.law, near.about(0 * self.problem.goal, self.problem.x_scale))
+    def _at_goal(self) -> list[Local]:
+        near, known = Neighbourhood(self.law.inputs, 2.0**-40), self.problem.known
+        return near.enclose(self.law, near.about(0 * known.goal, known.x_scale))
+
+    @cached_property
+    def whole(self) -> tuple[Tape, list[arb]]:
+        """A tape and offsets: u is the tape's value plus a number in each offset, clipped to `problem.clipping`."""
+        problem, trim = self.problem, self.problem.trim.tolist()
+        assert problem.known is problem
+        at_goal = self._at_goal
+        if problem.constants:
+            near = Neighbourhood(1, 0.0)
+            at_goal = near.enclose(self.law, problem.goal_for(near, problem.box[problem.order :]))
+        offsets = [u - value.centre for u, value in zip(trim, at_goal, strict=True)]
+        varies = bool(problem.constants) and not all(
+            offset.rad() <= 2.0**-44 * scale for offset, scale in zip(offsets, problem.input_scale, strict=True)
+        )
+        if not (varies or problem.limiter):
+            return self.law, offsets
+        middles = trim if varies else [float(offset.mid()) for offset in offsets]
+
+        def body(recorder: Recorder, e: list[Symbol]) -> Any:
+            u = vector_of(recorder.inline(self.law, e)) + middles
+            if varies:
+                u -= vector_of(recorder.inline(self.law, [recorder.lift(0)] * problem.order + e[problem.order :]))
+            return recorder.inline(problem.limiter, [*e, *u]) if problem.limiter else u
+
+        # The limiter moves its output by no more than its input, so what rounding left out can come after it.
+        left = [arb(0) if varies else arb(0).union(offset - at) for offset, at in zip(offsets, middles, strict=True)]
+        return build(len(problem.goal), body), left
 
     @cached_property
     def _law(self) -> Staged:
-        return Staged(self.law)
+        return Staged(self.whole[0])
 
     @cached_property
     def _critic(self) -> Staged:
@@ -124,8 +218,14 @@ class Controller:
 
     @cached_property
     def _finish(self) -> list[list[float]]:
-        """For each input: law(0), the trim, and its limits."""
-        return np.c_[self._law.one(0 * self.problem.goal), self.problem.trim, self.problem.u_bounds].tolist()
+        """For each input: what `_law` gives at the goal, the trim, and its limits."""
+        problem = self.problem
+        at_goal = problem.trim if problem.limiter else self._law.one(0 * problem.goal)
+        return np.c_[at_goal, problem.trim, problem.clipping].tolist()
+
+    @cached_property
+    def _limits(self) -> list[list[float]]:
+        return np.c_[self.problem.trim, self.problem.u_bounds, self.problem.input_steps].tolist()
 
     def __reduce__(self) -> Any:
         return Controller, (self.problem, self.law, self.critic, self.history)

@@ -64,8 +64,10 @@ def term_sizes(plant: Plant, goal: Floats, u: Floats, x_scale: Floats) -> Floats
     return np.abs(goal) + np.minimum(x_scale, 1) + np.nansum(np.abs(changes), axis=0) / 1e-6
 
 
-def find_trim(plant: Plant, goal: Floats, given: Floats | None, u_bounds: Floats, x_scale: Floats) -> Floats:
-    """The input that holds the goal still, strictly within its limits. Checks the `given` one."""
+def find_trim(
+    plant: Plant, goal: Floats, given: Floats | None, u_bounds: Floats, x_scale: Floats, near: Floats | None = None
+) -> Floats:
+    """The input that holds the goal still, strictly within its limits: the `given` one, checked, or one `near`."""
     size = np.abs(goal) + x_scale
     low, high = u_bounds.T
     nearest_zero = np.clip(0.0, low, high)
@@ -85,7 +87,9 @@ def find_trim(plant: Plant, goal: Floats, given: Floats | None, u_bounds: Floats
         return not ((low < u) & (u < high)).all()
 
     tried = []
-    for start in [nearest_zero, box.mean(axis=1), *spread(box, 8)] if given is None else [given]:
+    for start in (
+        [nearest_zero if near is None else near, box.mean(axis=1), *spread(box, 8)] if given is None else [given]
+    ):
         tried.append(start if holds(start) else _gauss_newton(drift, start, reach))
         if holds(tried[-1]) and not outside(tried[-1]):
             break

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import tracing
+from ..core import polynomials, tracing
+from ..core.algebra import vector_of
 from ..core.arrays import Bools, Floats, named
 from ..core.errors import ProblemError, TrimtabWarning
 from ..core.sampling import spread
-from ..core.symbols import build
+from ..core.symbols import Recorder, Symbol, build
 from .controller import Controller
 from .local import LocalLoop, local_loop
 from .problem import Problem
@@ -29,13 +30,21 @@ def admissible(controller: Controller) -> LocalLoop:
             "The law is not admissible: it is undefined, discontinuous or infinitely steep at the goal "
             f"({named(problem.plant.states, problem.goal)})."
         )
-    if (loop := local_loop(problem, gain, 1e-6)) is None:
+    if (loop := local_loop(problem.linear, gain, 1e-6)) is None:
         a, b = problem.linearisation
         raise ProblemError(
             f"The law is not admissible: it does not stabilise the goal. With its slope there, K = {gain.tolist()}, "
             f"the linearised loop has a pole of size {np.abs(np.linalg.eigvals(a - b @ gain)).max():.6g}. "
             "The convention is u = trim - K (x - goal)."
         )
+    if problem.constants:
+        places = polynomials.nodes(problem.constants, 0) * problem.x_scale[problem.order :]
+        for place, linear, gain in zip(places, problem.linear_at(places), controller.gains_at(places), strict=True):
+            if (there := local_loop(linear, gain, 1e-6)) is None:
+                raise ProblemError(
+                    f"The law is not admissible: with {problem.named_constants(place)} it does not stabilise the goal."
+                )
+            loop = loop._replace(radius=max(loop.radius, there.radius))
     return loop
 
 
@@ -45,23 +54,38 @@ def settling_steps(controller: Controller) -> int:
 
 
 def recorded_law(problem: Problem, policy: Controller | Callable[..., Any]) -> Controller:
-    """The user's law as a controller for this problem, with no value yet."""
-    n, m = len(problem.goal), len(problem.trim)
+    """The user's law as a controller for this problem, with no value yet.
+
+    It takes the known state, then p and the setpoints if there are any.
+    """
+    known, extension = problem.known, problem.extension
     if isinstance(policy, Controller):
-        own = policy.problem
-        if not all(np.array_equal(getattr(own, name), getattr(problem, name)) for name in ("goal", "trim", "period")):
-            raise ProblemError("The starting controller was made for another goal, trim or set of periodic states.")
+        own = policy.problem.known
+        if not all(np.array_equal(getattr(own, name), getattr(known, name)) for name in ("goal", "trim", "period")):
+            raise ProblemError(
+                "The starting controller was made for another goal, trim, memory, ranges or set of periodic states."
+            )
         return Controller(problem, policy.law, policy.critic)
-    tape = tracing.trace(policy, (n,), m, "the law")
-    tracing.compare(tape, policy, (n,), problem.goal + spread(problem.box, 2048), "the law")
-    at_goal = tape(problem.goal[None])[0]
-    if not (np.abs(at_goal - problem.trim) <= 1e-11 * (np.abs(problem.trim) + problem.input_scale)).all():
-        names = problem.plant.inputs
-        raise ProblemError(
-            f"The law is not admissible: at the goal it gives {named(names, at_goal)}, but only the trim, "
-            f"{problem.trim.tolist()}, holds the goal. It is a function of x that returns the whole input."
-        )
-    return Controller(problem, problem.of_error(tape), build(n, lambda recorder, e: [0.0]))
+    sizes = [size for size in (known.order, len(problem.plant.parameters), len(extension.setpoints)) if size]
+    tape = tracing.trace(policy, sizes, extension.m, "the law")
+    tracing.compare(tape, policy, sizes, known.goal + spread(known.box, 2048), "the law")
+
+    def body(recorder: Recorder, e: list[Symbol]) -> Any:
+        constants = list(vector_of(e[known.order :]) + known.goal[known.order :])
+        origin = extension.origin(recorder.inline(extension.targets, constants))
+        return recorder.inline(tape, [a + b for a, b in zip(e, origin, strict=True)])
+
+    law = build(len(known.goal), body) if problem.schedule else known.of_error(tape)
+    e = np.pad(spread(known.box[known.order :], 16 if problem.schedule else 1), ((0, 0), (known.order, 0)))
+    trims = extension.targets_at((known.goal + e)[:, known.order :])[:, extension.n :]
+    closeness = 1e-4 if extension.moves[extension.n :].any() else 1e-11  # a trim that moves is only fitted
+    for at_goal, trim in zip(law(e), trims, strict=True):
+        if not (np.abs(at_goal - trim) <= closeness * (np.abs(trim) + problem.input_scale)).all():
+            raise ProblemError(
+                f"The law is not admissible: at the goal it gives {named(problem.plant.inputs, at_goal)}, but only "
+                f"the trim, {trim.tolist()}, holds the goal. It is a function of x that returns the whole input."
+            )
+    return Controller(problem, law, build(law.inputs, lambda recorder, e: [0.0]))
 
 
 def costs(controller: Controller, e: Floats, tolerance: float = np.inf, within_limits: bool = True) -> Runs:
@@ -74,7 +98,7 @@ def costs(controller: Controller, e: Floats, tolerance: float = np.inf, within_l
     problem, loop = controller.problem, admissible(controller)
 
     def is_home(errors: Floats) -> Bools:
-        home: Any = (np.abs(errors) <= _NEAR * problem.x_scale).all(axis=1)
+        home: Any = (np.abs(errors) <= _NEAR * problem.x_scale)[:, : problem.order].all(axis=1)
         if tolerance < np.inf and home.any():
             home[home] = problem.cost(np.c_[errors[home], controller.act(errors[home])])[:, 0] <= tolerance
         return home
@@ -82,7 +106,7 @@ def costs(controller: Controller, e: Floats, tolerance: float = np.inf, within_l
     patience = int(min((10 if tolerance == np.inf else 25) * loop.time_constant + 50, 50_000))
     runs = run_home(controller, e, is_home, patience, within_limits=within_limits)
     runs.cost[~runs.home] = np.inf
-    runs.cost[runs.home] += ((runs.last[runs.home] @ loop.factor.T) ** 2).sum(axis=1)
+    runs.cost[runs.home] += ((runs.last[runs.home, : problem.order] @ loop.factor.T) ** 2).sum(axis=1)
     return runs
 
 
@@ -122,9 +146,8 @@ def integration_error(controller: Controller, e: Floats) -> float | None:
     """
     problem = controller.problem
     plant, worst = problem.plant, 0.0
-    if not plant.is_continuous:
+    if (finer := problem.finer_plant) is None:
         return None
-    finer = plant.with_substeps(4 * (plant.substeps or 1))
     with np.errstate(all="ignore"):
         for _ in range(8):
             x, u = problem.goal + e, controller.act(e)
@@ -136,7 +159,7 @@ def integration_error(controller: Controller, e: Floats) -> float | None:
             )
     if worst > _ROUGH:
         warnings.warn(
-            f"With substeps={plant.substeps}, one sample is off by up to {worst:.2g} half-widths of the box on runs "
+            f"With these substeps, one sample is off by up to {worst:.2g} half-widths of the box on runs "
             "that come home. The result holds for that sampled model, not for the plant: raise substeps.",
             TrimtabWarning,
             stacklevel=3,

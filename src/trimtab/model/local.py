@@ -6,9 +6,7 @@ import numpy as np
 from scipy.linalg import solve_discrete_lyapunov
 
 from ..core.arrays import Floats, frozen
-from .problem import Problem
-
-STABLE = 1 - 1e-7  # a pole any closer to the unit circle counts as on it
+from .riccati import STABLE, Linear
 
 
 class LocalLoop(NamedTuple):
@@ -21,19 +19,19 @@ class LocalLoop(NamedTuple):
         return 1 / (1 - self.radius)
 
 
-def local_loop(problem: Problem, gain: Floats, padding: float) -> LocalLoop | None:
+def local_loop(linear: Linear, gain: Floats, padding: float) -> LocalLoop | None:
     """The loop under u = trim - gain e, or None if it is not stable.
 
     The cost is raised by the share `padding`, spread over all directions, so that |Ce| falls by a margin
     even where the stage cost is zero.
     """
-    a, b = problem.linearisation
-    scale, one = problem.x_scale, np.eye(len(a))
+    a, b, joint, scale, _ = linear
+    one = np.eye(len(a))
     closed = (a - b @ gain) * scale / scale[:, None]
     if not np.isfinite(closed).all() or (radius := np.abs(np.linalg.eigvals(closed)).max()) > STABLE:
         return None
     feedback = np.r_[one, -gain] * scale
-    cost = solve_discrete_lyapunov(closed.T, feedback.T @ problem.quadratic_cost @ feedback)
+    cost = solve_discrete_lyapunov(closed.T, feedback.T @ joint @ feedback)
     # A state that the cost never sees still needs some weight.
     own = np.diag(cost)
     floor = np.where(own > 1e-14 * own.max(), 1e-3 * own, 1e-3 * own.max() or 1.0)

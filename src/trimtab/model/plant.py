@@ -2,75 +2,135 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core.arrays import Floats, positive, rows, whole
+from ..core.algebra import with_last_fixed
+from ..core.arrays import Floats, positive, rows, side_by_side, whole
 from ..core.errors import ProblemError
 from ..core.sampling import spread
 from ..core.symbols import Recorder, Symbol, build
 from ..core.tape import Tape
 from ..core.tracing import compare, trace
+from . import arguments
 
 MAX_STATES, MAX_INPUTS, MAX_SUBSTEPS = 32, 8, 1024
+MAX_CONSTANTS = 6  # parameters and setpoints together
 
 Names = int | Sequence[str]
+Ranges = Mapping[str, ArrayLike]
+Measure = Callable[..., Any] | Sequence[str | int]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Plant:
     """A recorded model. Make one with `Plant.continuous` or `Plant.discrete`."""
 
-    tape: Tape  # (x, u) to dx/dt, or to the next state
+    tape: Tape  # (x, u, p) to dx/dt, or to the next state
     states: tuple[str, ...]
     inputs: tuple[str, ...]
     dt: float | None
     is_continuous: bool
     substeps: int | None  # None until a Problem has chosen them for its box
+    parameters: tuple[str, ...] = ()
+    parameter_bounds: Floats = field(default_factory=lambda: np.zeros((0, 2)))
+    delay: int = 0  # samples from an input's command to its effect
+    measure: Tape | None = None  # x to what the sensors give; None if they give x
     source: Callable[..., Any] | None = field(default=None, compare=False)  # not saved
 
     @classmethod
     def continuous(
-        cls, f: Callable[..., Any], *, dt: float, states: Names, inputs: Names, substeps: int | None = None
+        cls,
+        f: Callable[..., Any],
+        *,
+        dt: float,
+        states: Names,
+        inputs: Names,
+        substeps: int | None = None,
+        parameters: Ranges | None = None,
+        delay: int = 0,
+        measure: Measure | None = None,
     ) -> Plant:
         """The plant dx/dt = f(x, u), sampled every `dt` with the input held.
 
         `states` and `inputs` are counts or names. A sample is `substeps` steps of classical Runge-Kutta;
         by default each Problem picks enough of them to be accurate in its box.
+
+        With `parameters`, {name: (low, high)}, it is f(x, u, p). An input acts `delay` samples after it is commanded.
+        `measure`, a function of x or a list of states, is what the sensors give.
         """
         if substeps is not None and whole(substeps, "substeps", 1) > MAX_SUBSTEPS:
             raise ProblemError(f"substeps is {substeps}; the limit is {MAX_SUBSTEPS}.")
-        return cls._record(f, states, inputs, positive(dt, "dt"), True, substeps and int(substeps))
+        dt = positive(dt, "dt")
+        plant = cls._record(f, states, inputs, parameters, delay, measure)
+        return replace(plant, dt=dt, is_continuous=True, substeps=substeps and int(substeps))
 
     @classmethod
-    def discrete(cls, f: Callable[..., Any], *, states: Names, inputs: Names, dt: float | None = None) -> Plant:
-        """The plant whose next state is f(x, u). `dt` only labels time."""
-        return cls._record(f, states, inputs, None if dt is None else positive(dt, "dt"), False, 1)
-
-    @classmethod
-    def _record(
-        cls, f: Any, states: Names, inputs: Names, dt: float | None, continuous: bool, substeps: int | None
+    def discrete(
+        cls,
+        f: Callable[..., Any],
+        *,
+        states: Names,
+        inputs: Names,
+        dt: float | None = None,
+        parameters: Ranges | None = None,
+        delay: int = 0,
+        measure: Measure | None = None,
     ) -> Plant:
+        """The plant whose next state is f(x, u). `dt` labels time and scales rates. The rest is as for `continuous`."""
+        dt = None if dt is None else positive(dt, "dt")
+        return replace(cls._record(f, states, inputs, parameters, delay, measure), dt=dt)
+
+    @classmethod
+    def _record(cls, f: Any, states: Names, inputs: Names, parameters: Any, delay: int, measure: Any) -> Plant:
         x, u = _names(states, "states", "x", MAX_STATES), _names(inputs, "inputs", "u", MAX_INPUTS)
-        if repeated := [name for name in x + u if (x + u).count(name) > 1]:
-            raise ProblemError(f"The name {repeated[0]!r} is used twice among the states and inputs.")
-        plant = cls(trace(f, (len(x), len(u)), len(x), "the plant"), x, u, dt, continuous, substeps, f)
-        plant.check_recording(spread(np.tile([-1.0, 1.0], (len(x + u), 1)), 4))
+        p, box = arguments.ranges(parameters, "parameters")
+        if repeated := [name for name in x + u + p if (x + u + p).count(name) > 1]:
+            raise ProblemError(f"The name {repeated[0]!r} is used twice among the states, inputs and parameters.")
+        if len(x) + whole(delay, "delay", 0) * len(u) > MAX_STATES:
+            raise ProblemError(f"Each sample of delay adds a state an input, and the limit is {MAX_STATES} states.")
+        tape = trace(f, [len(names) for names in (x, u, p) if names], len(x), "the plant")
+        plant = cls(tape, x, u, None, False, 1, p, box, int(delay), _sensors(measure, x), f)
+        plant.check_recording(spread(np.r_[np.tile([-1.0, 1.0], (len(x + u), 1)), box], 4))
         return plant
 
     def check_recording(self, points: Floats) -> None:
-        """Raise unless the tape agrees with the user's function at these rows of (x, u)."""
+        """Raise unless the tape agrees with the user's function at these rows of (x, u, p)."""
         if self.source is not None:
-            compare(self.tape, self.source, (len(self.states), len(self.inputs)), points, "the plant")
+            sizes = [len(names) for names in (self.states, self.inputs, self.parameters) if names]
+            compare(self.tape, self.source, sizes, points, "the plant")
+
+    def at(self, p: Floats) -> Plant:
+        """With its parameters fixed."""
+        if not self.parameters:
+            return self
+        tape = with_last_fixed(self.tape, p)
+        return replace(self, tape=tape, parameters=(), parameter_bounds=np.zeros((0, 2)), source=None)
+
+    @cached_property
+    def nominal(self) -> Plant:
+        return self.at(self.parameter_bounds.mean(axis=1))
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The names of what the sensors give."""
+        picked = range(len(self.states)) if self.measure is None else self.measure.outputs
+        return tuple(self.states[i] if i < len(self.states) else f"y{place}" for place, i in enumerate(picked, 1))
+
+    def sample(self, recorder: Recorder, x: Any, held: Any) -> list[Symbol]:
+        """`advance` on symbols."""
+        for _ in range(self.substeps or 1):
+            x = recorder.inline(self.substep, [*x, *held])
+        return x
 
     @cached_property
     def substep(self) -> Tape:
-        """(x, u) to x. A sample is this, `substeps` times over."""
+        """(x, u, p) to x. A sample is this, `substeps` times over."""
         return build(self.tape.inputs, self._runge_kutta) if self.is_continuous else self.tape
 
     def _runge_kutta(self, recorder: Recorder, inputs: list[Symbol]) -> Any:
@@ -95,23 +155,22 @@ class Plant:
     def _variants(self) -> dict[int, Plant]:
         return {}
 
-    def step(self, x: ArrayLike, u: ArrayLike) -> Floats:
-        """The state one sample later, for one state or a batch. Angles are not wrapped.
+    def step(self, x: ArrayLike, u: ArrayLike, p: Any = None) -> Floats:
+        """The state one sample later, for one state or a batch. Angles are not wrapped, and u acts at once.
 
         `problem.plant.step` is the model that gets certified. While `substeps` is None, they are
         doubled here until the result settles.
         """
-        states, one_state = rows(x, len(self.states), "x")
-        inputs, one_input = rows(u, len(self.inputs), "u")
-        if len(states) != len(inputs) and not (one_state or one_input):
-            raise ProblemError(f"x has {len(states)} rows but u has {len(inputs)}.")
-        count = len(inputs) if one_state else len(states)
-        states, inputs = (np.broadcast_to(a, (count, a.shape[1])) for a in (states, inputs))
-        after = self.advance(states, inputs)
-        return after[0] if one_state and one_input else after
+        both, one = side_by_side(
+            x=rows(x, len(self.states), "x"),
+            u=rows(u, len(self.inputs), "u"),
+            p=arguments.values_in(p, self.parameters, self.parameter_bounds, "p"),
+        )
+        after = self.advance(*np.hsplit(both, [len(self.states)]))
+        return after[0] if one else after
 
     def advance(self, x: Floats, u: Floats) -> Floats:
-        """`step` on batches that are already checked."""
+        """`step` on batches that are already checked. Each row of u ends with p."""
         if self.substeps is None:
             return self._advance_until_settled(x, u)
         for _ in range(self.substeps):
@@ -132,11 +191,27 @@ class Plant:
         return after
 
     def __reduce__(self) -> Any:
-        return Plant, (self.tape, self.states, self.inputs, self.dt, self.is_continuous, self.substeps)
+        return Plant, tuple(getattr(self, name) for name in STORED)
 
     def __repr__(self) -> str:
         kind = "continuous" if self.is_continuous else "discrete"
         return f"<Plant: {kind}, states {list(self.states)}, inputs {list(self.inputs)}, dt {self.dt}>"
+
+
+STORED = tuple(each.name for each in fields(Plant) if each.name != "source")
+
+
+def _sensors(measure: Any, states: tuple[str, ...]) -> Tape | None:
+    if measure is None:
+        return None
+    if callable(measure):
+        tape = trace(measure, (len(states),), None, "measure")
+        compare(tape, measure, (len(states),), spread(np.tile([-3.0, 3.0], (len(states), 1)), 64), "measure")
+    else:
+        tape = Tape(len(states), (), arguments.state_indexes(measure, states, "measure"))
+    if not 1 <= len(tape.outputs) <= MAX_STATES:
+        raise ProblemError(f"measure gives {len(tape.outputs)} values; it must give from 1 to {MAX_STATES}, the limit.")
+    return tape
 
 
 def _names(given: Any, what: str, letter: str, limit: int) -> tuple[str, ...]:

@@ -9,20 +9,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core.arrays import Floats, frozen, named, vector
+from ..core.algebra import with_last_fixed
+from ..core.arrays import Bools, Floats, frozen, named, vector
 from ..core.errors import ProblemError
-from ..core.sampling import spread
+from ..core.sampling import spread, within
 from ..core.slopes import Local, Neighbourhood, above, middle, stacked
 from ..core.symbols import Recorder, Symbol, build
 from ..core.tape import Tape
 from ..core.tracing import compare, trace
 from . import arguments, checks, equilibrium
+from .arguments import LARGEST
+from .extension import Extension
+from .flat import Flattening
 from .integration import with_enough_substeps
-from .plant import Plant
+from .integrators import Integrators, integrators
+from .observer import Observer
+from .observer import observer as designed_observer
+from .plant import Plant, Ranges
+from .riccati import Linear
+from .schedule import Constants, Schedule
 from .uncertainty import Uncertainty, spelled_out
 
 _CHECKED_POINTS = 2048
-_LARGEST = 1e30
 
 
 def _constant(method: Callable[[Any], Floats]) -> cached_property[Floats]:
@@ -37,7 +45,26 @@ class Problem:
     (low, high) a variable. `domain` is the finite box to learn and prove on, by default `x_bounds`. `goal`
     defaults to 0, and `trim`, the input that holds it, is found. `periodic` states, by name or index, wrap
     round their bounds. With an `uncertainty`, `design` trains for it and certificates hold under it.
+
+    `setpoints`, {name: (low, high)}, move the goal at run time: `goal` is then a function of them, and of p if it
+    takes a second argument. `rate_bounds` limit each input's change per unit of time, and `constraints(x)` <= 0 are
+    more state limits. States named in `integrate` get integral action. `observer`, a gain or a function
+    (estimate, y, u) -> estimate, replaces the one that is designed for a plant with `measure`.
+
+    Learning and proof work on `known` and `flat`, in which the memory and the constants are more states. On any other
+    problem, `motion`, `linear` and the like are about the plant alone, with its parameters mid-range.
     """
+
+    schedule: Schedule | None = None
+    rate_bounds: Floats | None = None
+    constraints: Tape | None = None
+    integrators: Integrators | None = None
+    observer: Observer | None = None
+    # These four differ only in a flat problem.
+    constants = 0  # how many of the last states never move, and have no goal
+    limiter: Tape | None = None  # from e and the law's input to one within the limits that depend on e
+    target_doubt: Any = 0.0
+    finer: Callable[[], Plant | None] | None = None
 
     def __init__(
         self,
@@ -48,11 +75,16 @@ class Problem:
         x_bounds: ArrayLike,
         u_bounds: ArrayLike,
         N: ArrayLike | None = None,
-        goal: ArrayLike | None = None,
-        trim: ArrayLike | None = None,
+        goal: ArrayLike | Callable[..., Any] | None = None,
+        trim: ArrayLike | Callable[..., Any] | None = None,
         periodic: Sequence[str | int] = (),
         domain: ArrayLike | None = None,
         uncertainty: Uncertainty | None = None,
+        setpoints: Ranges | None = None,
+        rate_bounds: ArrayLike | None = None,
+        constraints: Callable[..., Any] | None = None,
+        integrate: Any = (),
+        observer: ArrayLike | Callable[..., Any] | None = None,
     ) -> None:
         if not isinstance(plant, Plant):
             raise ProblemError("plant must be a Plant: wrap the function with Plant.continuous or Plant.discrete.")
@@ -64,34 +96,51 @@ class Problem:
         self.x_bounds = arguments.bounds(x_bounds, plant.states, "x_bounds")
         self.u_bounds = arguments.bounds(u_bounds, plant.inputs, "u_bounds")
         self.domain = self.x_bounds if domain is None else arguments.bounds(domain, plant.states, "domain")
-        self.periodic = arguments.state_indexes(periodic, plant.states)
+        self.periodic = tuple(sorted(arguments.state_indexes(periodic, plant.states, "periodic")))
+        self.uncertainty = spelled_out(uncertainty, n, len(plant.outputs), m)
+        self.rate_bounds = None if rate_bounds is None else arguments.rates(rate_bounds, plant.inputs)
+        self.constraints = None if constraints is None else trace(constraints, (n,), None, "constraints")
+        constants = Constants.of(plant, setpoints)
+        goal_of, trim_of = constants.goal(goal), constants.recorded(trim, m, "trim") if callable(trim) else None
+        goal = constants.middle_of(goal_of, "the goal") if goal_of else goal
         self.goal = np.zeros(n) if goal is None else vector(goal, n, "goal")
-        self.uncertainty = spelled_out(uncertainty, n, m)
         self._check_boxes()
+        trim = constants.middle_of(trim_of, "the trim") if trim_of else trim
         given = None if trim is None else vector(trim, m, "trim")
-        self.trim = equilibrium.find_trim(plant, self.goal, given, self.u_bounds, self.x_scale)
+        self.trim = equilibrium.find_trim(plant.nominal, self.goal, given, self.u_bounds, self.x_scale)
 
-        points = self._points
+        points = self.checked_points
         plant.check_recording(points)
-        if callable(Q) and isinstance(self.Q, Tape):
-            compare(self.Q, Q, (n,), points[:, :n], "Q")
-        checks.check_invertible(plant, points, np.r_[self.goal, self.trim])
+        for name, function, tape in ("Q", Q, self.Q), ("constraints", constraints, self.constraints):
+            if callable(function) and isinstance(tape, Tape):
+                compare(tape, function, (n,), points[:, :n], name)
+        checks.check_invertible(plant, points, np.r_[self.goal, self.trim, plant.parameter_bounds.mean(axis=1)])
         for index in self.periodic:
             checks.check_periodic(plant, index, self.domain, self.goal, points)
         self.plant = self.integrated(plant)
         self._check_residual()
         self._check_cost(points[:, :n])
+        self.schedule = constants.schedule(self, goal_of, trim_of)
+        self.integrators, self.observer = integrators(self, integrate), designed_observer(self, observer)
+        self._check_extension()
         self._freeze()
 
-    STORED = ("plant", "Q", "R", "N", "x_bounds", "u_bounds", "domain", "periodic", "goal", "trim", "uncertainty")
+    STORED = (
+        *("plant", "Q", "R", "N", "x_bounds", "u_bounds", "domain", "periodic", "goal", "trim", "uncertainty"),
+        *("schedule", "rate_bounds", "constraints", "integrators", "observer"),
+    )
 
     @classmethod
     def restore(cls, **stored: Any) -> Problem:
         """A problem that was checked before it was saved."""
         problem = cls.__new__(cls)
-        vars(problem).update({name: stored[name] for name in cls.STORED})
+        vars(problem).update(stored)
         problem._freeze()
         return problem
+
+    def changed(self, **changes: Any) -> Problem:
+        """A copy, with no checks."""
+        return Problem.restore(**{name: getattr(self, name) for name in self.STORED} | changes)
 
     def check_restored(self) -> None:
         """Raise if a claim about this problem would not mean what it says. It may have come from a changed file."""
@@ -100,10 +149,37 @@ class Problem:
                 arguments.weight(matrix, len(matrix), name, definite=name == "R")
         self._check_boxes()
         self._check_residual()
-        self._check_cost(self._points[:, : len(self.goal)])
+        self._check_cost(self.checked_points[:, : len(self.goal)])
+        self._check_extension()
 
     def __reduce__(self) -> Any:
+        if self.finer:
+            raise TypeError("A flat problem cannot be copied. Copy the one that it came from.")
         return partial(Problem.restore, **{name: getattr(self, name) for name in self.STORED}), ()
+
+    @cached_property
+    def extension(self) -> Extension:
+        return Extension(self)
+
+    @cached_property
+    def known(self) -> Problem:
+        """The flat problem that the law is learned on, in which it reads the true state. It may be this one."""
+        extended = self.schedule or self.extension.memory
+        return Problem.restore(**Flattening(self, observed=False).fields()) if extended else self
+
+    @cached_property
+    def flat(self) -> Problem:
+        """The one that is proved: `known`, with the observer in the loop."""
+        return Problem.restore(**Flattening(self, observed=True).fields()) if self.observer else self.known
+
+    def at(self, p: Any = None, *, setpoint: Any = None) -> Problem:
+        """The problem for these parameters and setpoints alone."""
+        constants, n = self.extension.one_constants(p, setpoint), len(self.goal)
+        targets, p = self.extension.targets_at(np.array([constants]))[0], constants[: len(self.plant.parameters)]
+        observer = self.observer and self.observer._replace(step=with_last_fixed(self.observer.step, p))
+        return self.changed(
+            plant=self.plant.at(p), goal=targets[:n], trim=targets[n:], schedule=None, observer=observer
+        )
 
     def _freeze(self) -> None:
         for value in vars(self).values():
@@ -118,38 +194,62 @@ class Problem:
 
     def integrated(self, plant: Plant) -> Plant:
         """The plant, with its substeps chosen or checked for this problem's box."""
-        slope = equilibrium.jacobian(plant, self.goal, self.trim, self._scale)
-        return with_enough_substeps(plant, slope, self._points, self._scale, self.limits + self.goal[:, None])
+        slope = equilibrium.jacobian(plant.nominal, self.goal, self.trim, self._scale)
+        return with_enough_substeps(plant, slope, self.checked_points, self._scale, self.limits + self.goal[:, None])
 
     @property
-    def _points(self) -> Floats:
-        return spread(np.r_[self.domain, self._input_box], _CHECKED_POINTS)
+    def checked_points(self) -> Floats:
+        """Rows of (x, u, p)."""
+        return spread(np.r_[self.domain, self.input_box, self.plant.parameter_bounds], _CHECKED_POINTS)
+
+    @cached_property
+    def finer_plant(self) -> Plant | None:
+        """With four times the substeps, if it has any."""
+        if self.finer:
+            return self.finer()
+        return self.plant.with_substeps(4 * (self.plant.substeps or 1)) if self.plant.is_continuous else None
 
     def _check_boxes(self) -> None:
         for i, name in enumerate(self.plant.states):
             (low, high), (floor, ceiling) = self.domain[i], self.x_bounds[i]
-            if max(-low, high) > _LARGEST:
+            if max(-low, high) > LARGEST:
                 raise ProblemError(f"{name} is unbounded. Pass domain=, a finite box to learn and prove on.")
             if low < floor or high > ceiling:
                 raise ProblemError(f"The domain of {name}, ({low:g}, {high:g}), goes outside its x_bounds.")
+            if i in self.periodic and (low, high) != (floor, ceiling):
+                raise ProblemError(f"{name} is periodic, so its x_bounds and domain must both be one period.")
+        self.check_goal(self.goal)
+
+    def check_goal(self, goal: Floats) -> None:
+        for i, (name, (low, high)) in enumerate(zip(self.plant.states, self.domain, strict=True)):
             if i in self.periodic:
-                if (low, high) != (floor, ceiling):
-                    raise ProblemError(f"{name} is periodic, so its x_bounds and domain must both be one period.")
-                if not low <= self.goal[i] <= high:
-                    raise ProblemError(f"The goal has {name} = {self.goal[i]:g}, outside ({low:g}, {high:g}).")
-            elif not low < self.goal[i] < high:
+                if not low <= goal[i] <= high:
+                    raise ProblemError(f"The goal has {name} = {goal[i]:g}, outside ({low:g}, {high:g}).")
+            elif not low < goal[i] < high:
                 raise ProblemError(
-                    f"The goal has {name} = {self.goal[i]:g}, which is not strictly inside its limits "
+                    f"The goal has {name} = {goal[i]:g}, which is not strictly inside its limits "
                     f"({low:g}, {high:g}). Pass goal=, or widen the bounds."
                 )
+        if self.constraints and not ((values := self.constraints(goal[None])[0]) < 0).all():
+            raise ProblemError(f"Each constraint must be below 0 at the goal, but they give {values.tolist()}.")
+
+    def _check_extension(self) -> None:
+        if isinstance(self.Q, Tape) and self.extension.moves[: len(self.goal)].any():
+            raise ProblemError("A function Q cannot follow a goal that moves. Give Q as a matrix.")
+        if self.flat is not self and not self.flat.constants:
+            self.flat._check_residual()
 
     def _check_residual(self) -> None:
-        level = equilibrium.ROUNDING_LEVEL * equilibrium.term_sizes(self.plant, self.goal, self.trim, self.x_scale)
-        if not (self.residual <= level).all():
+        if not (self.residual <= self._rounding_level).all():
             raise ProblemError(
                 "The goal is not an equilibrium of the sampled model, even to rounding: a step may move it by "
                 f"{named(self.plant.states, self.residual)}."
             )
+
+    @property
+    def _rounding_level(self) -> Floats:
+        sizes = equilibrium.term_sizes(self.plant.nominal, self.goal, self.trim, self.x_scale)
+        return equilibrium.ROUNDING_LEVEL * sizes
 
     def _check_cost(self, states: Floats) -> None:
         """The least stage cost over all inputs must not be negative."""
@@ -172,7 +272,31 @@ class Problem:
         """The uncertainty's bounds on each step, reading and input, or zeros."""
         if bounds := self.uncertainty:
             return bounds.per_step, bounds.measurement, bounds.actuator
-        return np.zeros(len(self.goal)), np.zeros(len(self.goal)), np.zeros(len(self.trim))
+        return np.zeros(len(self.goal)), np.zeros(len(self.plant.outputs)), np.zeros(len(self.trim))
+
+    @property
+    def order(self) -> int:
+        """How many states move."""
+        return len(self.goal) - self.constants
+
+    def named_constants(self, errors: Floats) -> str:
+        return named(self.plant.states[self.order :], self.goal[self.order :] + errors)
+
+    @_constant
+    def clipping(self) -> Floats:
+        """The input limits, but for those that `limiter` keeps."""
+        return self.u_bounds
+
+    @_constant
+    def input_steps(self) -> Floats:
+        """The most that each input may fall and rise in a sample, rounded inward."""
+        rates = np.tile([-np.inf, np.inf], (len(self.trim), 1)) if self.rate_bounds is None else self.rate_bounds
+        return rates * (self.plant.dt or 1.0) * (1 - 2.0**-50)
+
+    def allows(self, e: Floats) -> Bools:
+        """Which rows keep the state limits and the constraints."""
+        inside = within(e, self.limits)
+        return inside & (self.constraints(self.goal + e) <= 0).all(axis=1) if self.constraints else inside
 
     @_constant
     def period(self) -> Floats:
@@ -202,20 +326,20 @@ class Problem:
     @_constant
     def error_doubt(self) -> Floats:
         """A bound on the rounding in `error`, besides that which is relative to its result."""
-        return 2.0**-48 * np.where(self.period > 0, self.period + np.abs(self.goal), 0)
+        return 2.0**-48 * np.where(self.period > 0, self.period + np.abs(self.goal), 0) + self.target_doubt
 
     @_constant
-    def _input_box(self) -> Floats:
+    def input_box(self) -> Floats:
         """The input limits, or on an open side, the trim give or take its own size and 1."""
         return np.where(
-            np.abs(self.u_bounds) < _LARGEST,
+            np.abs(self.u_bounds) < LARGEST,
             self.u_bounds,
             self.trim[:, None] + np.outer(1 + np.abs(self.trim), [-1, 1]),
         )
 
     @property
     def input_scale(self) -> Floats:
-        return np.diff(self._input_box)[:, 0] / 2
+        return np.diff(self.input_box)[:, 0] / 2
 
     @_constant
     def _scale(self) -> Floats:
@@ -235,14 +359,50 @@ class Problem:
 
     @_constant
     def residual(self) -> Floats:
-        """A bound on |step(goal, trim) - goal|, which the certified model subtracts at each step."""
-        return np.array([above(abs(drift)) for drift in self._at_goal[0]])
+        """A bound on |step(goal, trim) - goal|, which the certified model subtracts at each step unless it `drifts`."""
+        return 0 * self._goal_step if self.drifts else self._goal_step
+
+    @property
+    def drifts(self) -> bool:
+        """Whether the goal is not shown to be an equilibrium, to rounding, for all of the constants at once."""
+        return bool(self.constants) and not (self._goal_step <= self._rounding_level).all()
+
+    @_constant
+    def _goal_step(self) -> Floats:
+        if not self.constants:
+            return np.array([above(abs(drift)) for drift in self._at_goal[0]])
+        near = Neighbourhood(1, 0.0)
+        e = self.goal_for(near, self.box[self.order :])
+        after = self.enclose_step(near, e, [near.affine(float(u), [0]) for u in self.trim])
+        return np.r_[[above(abs(x.centre)) for x in after[: self.order]], np.zeros(self.constants)]
+
+    def goal_for(self, near: Neighbourhood, constants: Floats) -> list[Local]:
+        """e at the goal, for each value of the constants' errors in this box."""
+        outward = constants + np.abs(constants).max(axis=1, keepdims=True) * [-(2.0**-50), 2.0**-50]
+        return [near.anywhere_in(low, high) for low, high in np.r_[np.zeros((self.order, 2)), outward].tolist()]
 
     @property
     def linearisation(self) -> tuple[Floats, Floats]:
         """The sampled model's A and B at the goal."""
-        slope, n = self._at_goal[1], len(self.goal)
-        return slope[:, :n].copy(), slope[:, n:].copy()
+        slope, order = self._at_goal[1], self.order
+        return slope[:order, :order].copy(), slope[:order, len(self.goal) :].copy()
+
+    @property
+    def linear(self) -> Linear:
+        """Of the states that move."""
+        kept = np.r_[: self.order, len(self.goal) : len(self._scale)]
+        joint = self.quadratic_cost[np.ix_(kept, kept)]
+        return Linear(*self.linearisation, joint, self.x_scale[: self.order], self.plant.states[: self.order])
+
+    def linear_at(self, constants: Floats) -> list[Linear]:
+        """For rows of the constants' errors, by differences."""
+        order, n, linear = self.order, len(self.goal), self.linear
+        nudges = np.delete(np.diag(1e-6 * self._scale), slice(order, n), axis=0)
+        centres = np.r_[self.goal, self.trim] + np.pad(constants, ((0, 0), (order, len(self.trim))))
+        points = (centres[:, None, None] + np.array([nudges, -nudges])).reshape(-1, len(self._scale))
+        up, down = self.plant.advance(points[:, :n], points[:, n:]).reshape(len(centres), 2, -1, n).swapaxes(0, 1)
+        slopes = (up - down).mT[:, :order] / (2 * nudges.sum(axis=1))
+        return [linear._replace(a=slope[:, :order], b=slope[:, order:]) for slope in slopes]
 
     @cached_property
     def _cost_at_goal(self) -> Any:
@@ -268,10 +428,10 @@ class Problem:
         """(e, u) to e, over one of the plant's substeps."""
 
         def body(recorder: Recorder, inputs: list[Symbol]) -> Any:
-            after = recorder.inline(self.plant.substep, self._absolute(inputs) + inputs[len(self.goal) :])
+            after = recorder.inline(self.plant.nominal.substep, self._absolute(inputs) + inputs[len(self.goal) :])
             return [x - goal for x, goal in zip(after, self.goal, strict=True)]
 
-        return build(self.plant.tape.inputs, body)
+        return build(len(self._scale), body)
 
     @cached_property
     def cost(self) -> Tape:
@@ -288,7 +448,18 @@ class Problem:
                 weights.append(joint[i, j] * (1 if i == j else 2))
             return [recorder.linear(weights, terms)]
 
-        return build(self.plant.tape.inputs, body)
+        return build(len(self._scale), body)
+
+    @cached_property
+    def guarded_cost(self) -> Tape:
+        """`cost`, but undefined where a constraint is broken. So whatever bounds it proves them too."""
+
+        def body(recorder: Recorder, inputs: list[Symbol]) -> Any:
+            assert self.constraints
+            guards = [(-g).apply("sqrt") for g in recorder.inline(self.constraints, self._absolute(inputs))]
+            return [recorder.linear([1] + [0] * len(guards), recorder.inline(self.cost, inputs) + guards)]
+
+        return build(len(self._scale), body) if self.constraints else self.cost
 
     def of_error(self, of_state: Tape) -> Tape:
         """A tape of x as one of e."""
@@ -298,22 +469,28 @@ class Problem:
         return [e + goal for e, goal in zip(inputs, self.goal, strict=False)]
 
     @cached_property
-    def _wrapping(self) -> list[tuple[float, float]]:
-        return list(zip(self.goal.tolist(), self.period.tolist(), strict=True))
+    def _wrapping(self) -> tuple[list[float], list[float]]:
+        return self.goal.tolist(), self.period.tolist()
 
-    def error_terms(self, x: Iterable[Any]) -> list[Any]:
+    def error_terms(self, x: Iterable[Any], origin: list[Any] | None = None) -> list[Any]:
         """x - goal state by state, for floats or columns. A periodic one is wrapped to within half a period."""
+        goals, periods = self._wrapping
         return [
             s - goal - period * (((s - goal) / period + 0.5) // 1) if period else s - goal
-            for s, (goal, period) in zip(x, self._wrapping, strict=True)
+            for s, goal, period in zip(x, origin or goals, periods, strict=True)
         ]
 
     @np.errstate(all="ignore")
-    def error(self, x: Floats) -> Floats:
+    def error(self, x: Floats, origin: list[Any] | None = None) -> Floats:
         """`error_terms` for one state or for rows. fmod is exact, so it is accurate however many turns away x is."""
-        reduced = (np.fmod(s, period) if period else s for s, (_, period) in zip(x.T, self._wrapping, strict=True))
-        return np.array(self.error_terms(reduced)).T
+        reduced = (np.fmod(s, period) if period else s for s, period in zip(x.T, self._wrapping[1], strict=True))
+        return np.array(self.error_terms(reduced, origin)).T
 
     def __repr__(self) -> str:
         plant = self.plant
         return f"<Problem: goal {named(plant.states, self.goal)}; trim {named(plant.inputs, self.trim)}>"
+
+
+def check_problem(problem: Any) -> None:
+    if not isinstance(problem, Problem):
+        raise ProblemError(f"Expected a Problem, not {problem!r:.80}.")

@@ -32,13 +32,12 @@ def run_home(
     `tick` is called at each step, and may raise.
     """
     problem = controller.problem
-    limits = problem.limits if within_limits else 1e3 * problem.box
     runs = Runs(np.zeros(len(e), bool), np.zeros(len(e), int), np.zeros(len(e)), e.copy())
     rows, step, latest = np.arange(len(e)), 0, 0
     while len(rows) and step <= latest + max(patience, latest):
         tick()
         runs.steps[rows], runs.last[rows] = step, e
-        inside = within(e, limits)
+        inside = problem.allows(e) if within_limits else within(e, 1e3 * problem.box)
         arrived = inside & is_home(e)
         runs.home[rows[arrived]] = True
         latest = step if arrived.any() else latest

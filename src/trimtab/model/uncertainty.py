@@ -22,13 +22,13 @@ class Uncertainty:
     actuator: Any = 0.0
 
 
-def spelled_out(given: Any, states: int, inputs: int) -> Uncertainty | None:
+def spelled_out(given: Any, states: int, outputs: int, inputs: int) -> Uncertainty | None:
     """With a bound for each variable; None if all are 0."""
     if given is None:
         return None
     if not isinstance(given, Uncertainty):
         raise ProblemError(f"uncertainty must be Uncertainty(per_step=, measurement=, actuator=), not {given!r:.60}.")
-    sizes = {"per_step": states, "measurement": states, "actuator": inputs}
+    sizes = {"per_step": states, "measurement": outputs, "actuator": inputs}
     bounds = {name: _bound(getattr(given, name), size, name) for name, size in sizes.items()}
     return Uncertainty(**bounds) if any(bound.any() for bound in bounds.values()) else None
 

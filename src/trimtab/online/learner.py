@@ -47,6 +47,8 @@ class OnlineLearner:
             raise ProblemError("That certificate is for another problem. Pass certificate.controller.problem.")
         if problem.uncertainty:
             raise ProblemError("OnlineLearner keeps its guarantee on the exact model only. Leave out the uncertainty.")
+        if problem.flat is not problem:
+            raise ProblemError("OnlineLearner is for problems with no parameters, setpoints or memory.")
         self.problem = problem
         self._setup = set_up(
             problem, "stabilizing", start.controller if isinstance(start, Certificate) else start, seed

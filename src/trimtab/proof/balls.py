@@ -1,12 +1,14 @@
-"""Cells in the coordinates y = Ce, where the sublevel sets of V are balls."""
+"""Cells in the coordinates y = Ce, where the sublevel sets of V are balls. Any constants follow y as they are."""
 
 from collections.abc import Callable, Iterator
 
 import numpy as np
 from flint import arb_mat
+from scipy.linalg import block_diag
 
 from ..core.arrays import Bools, Floats
 from ..core.slopes import above, middle
+from ..model.problem import Problem
 from .ellipsoid import Ellipsoid
 from .goal import inverse
 from .kernel import Cells
@@ -21,8 +23,8 @@ def cube(size: int, level: float) -> Floats:
     return np.tile([-1.0, 1.0], (1, size, 1)) * np.sqrt(level) * (1 + ROUNDING)
 
 
-def halved(boxes: Floats) -> Floats:
-    return halves(boxes, np.diff(boxes)[..., 0].argmax(axis=1))
+def halved(boxes: Floats, units: Floats | float = 1.0) -> Floats:
+    return halves(boxes, (np.diff(boxes)[..., 0] / units).argmax(axis=1))
 
 
 def centres_and_halves(boxes: Floats) -> tuple[Floats, Floats]:
@@ -32,7 +34,7 @@ def centres_and_halves(boxes: Floats) -> tuple[Floats, Floats]:
 
 def cells_of(boxes: Floats, target: Ellipsoid) -> Cells:
     """They are asked to land in the target, at any cost."""
-    (centre, half), (to_error, padding) = centres_and_halves(boxes), _coordinates(target.factor)
+    (centre, half), (to_error, padding) = centres_and_halves(boxes), _coordinates(target.factor, boxes.shape[1])
     return Cells(
         centre=centre @ to_error.T,
         axes=to_error * half[:, None],
@@ -43,17 +45,19 @@ def cells_of(boxes: Floats, target: Ellipsoid) -> Cells:
     )
 
 
-def cover(size: int, level: float, passes: Callable[[Floats], Bools], first_depth: int) -> Iterator[bool]:
+def cover(problem: Problem, level: float, passes: Callable[[Floats], Bools], first_depth: int) -> Iterator[bool]:
     """Halves the ball's boxes until all pass. After each round, it yields whether they have."""
-    boxes = cube(size, level)
-    for depth in range(_MOST_DEPTH * size):
+    order = problem.order
+    boxes = np.concatenate([cube(order, level), problem.box[None, order:]], axis=1)
+    units = np.diff(boxes[0])[:, 0] / np.diff(boxes[0, 0])
+    for depth in range(_MOST_DEPTH * len(units)):
         if depth >= first_depth:
             boxes = boxes[~passes(boxes)]
             yield not len(boxes)
         if not 0 < len(boxes) <= _MOST_OPEN:
             return
-        boxes = halved(boxes)
-        boxes = boxes[lowest(boxes) <= level]
+        boxes = halved(boxes, units)
+        boxes = boxes[lowest(boxes[:, :order]) <= level]
 
 
 def lowest(boxes: Floats) -> Floats:
@@ -62,9 +66,9 @@ def lowest(boxes: Floats) -> Floats:
     return (nearest * nearest).sum(axis=1) * (1 - ROUNDING)
 
 
-def _coordinates(factor: Floats) -> tuple[Floats, Floats]:
+def _coordinates(factor: Floats, size: int) -> tuple[Floats, Floats]:
     """F and D such that e is within D|y| of Fy, even as Fy is rounded."""
-    exact = inverse(factor)
+    exact = inverse(block_diag(factor, np.eye(size - len(factor))))
     to_error = middle(exact)
     doubt = np.array([[above(abs(x)) for x in row] for row in (exact - arb_mat(to_error.tolist())).tolist()])
     return to_error, 2 * doubt + ROUNDING * np.abs(to_error)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core.arrays import Floats, named, rows, vector
-from ..core.sampling import within
+from ..core.arrays import Floats, named, rows
+from ..core.errors import ProblemError
 from ..model.controller import Controller
+from ..model.problem import Problem
 from .ellipsoid import Ellipsoid
 from .tree import Tree
 
@@ -43,6 +44,21 @@ def _digits(number: float, rounding: str, count: int = 5) -> str:
     return f"{float(Context(count, rounding).create_decimal(number)):g}"
 
 
+def _about_the_extension(problem: Problem) -> list[str]:
+    extension, plant = problem.extension, problem.plant
+    fitted = extension.moves[extension.n :].any()
+    sentences = {
+        "The law is given the true parameters.": plant.parameters,
+        "The trim in the law and in the cost is the recorded function of the parameters and setpoints.": fitted,
+        f"An input acts {plant.delay} sample{'s' * (plant.delay != 1)} after it is commanded.": plant.delay,
+        "The input before the run is within its limits.": problem.rate_bounds is not None,
+        "The cost bound also covers the integrals' own terms in the cost.": problem.integrators,
+        f"The law reads only {', '.join(plant.outputs)}, through its observer; x0 is the true state.": problem.observer,
+        "The plant is exactly periodic.": problem.observer and problem.periodic,
+    }
+    return [sentence for sentence, applies in sentences.items() if applies]
+
+
 class Effort(NamedTuple):
     """How the search went. None of this is part of the claim."""
 
@@ -64,18 +80,27 @@ class Certificate:
     tree: Tree
     effort: Effort
 
-    def contains(self, x: ArrayLike) -> Any:
+    @cached_property
+    def flat(self) -> Certificate:
+        """As a proof for `controller.flat`, which is what the ellipsoid and the tree are about."""
+        return self if self.controller.flat is self.controller else replace(self, controller=self.controller.flat)
+
+    def contains(self, x: ArrayLike, p: Any = None, *, setpoint: Any = None) -> Any:
         """Whether the claim holds from x: a bool, or shape (N,). False means not proved, not unsafe.
 
-        This is an entry test. A run may leave the region on its way home, so ask once and latch.
+        This is an entry test. A run may leave the region on its way home, so ask once and latch; and again
+        before a step in the setpoint. Where the law has a memory, x alone stands for a run that starts there from the
+        trim. During a run, pass x followed by `running.memory`.
         """
-        return self.cost_bound(x) < np.inf
+        return self.cost_bound(x, p, setpoint=setpoint) < np.inf
 
-    def cost_bound(self, x: ArrayLike) -> Any:
+    def cost_bound(self, x: ArrayLike, p: Any = None, *, setpoint: Any = None) -> Any:
         """At least the total cost from x, and inf outside the region: a float, or shape (N,)."""
-        doubt = self.controller.problem.error_doubt
+        doubt = self.flat.controller.problem.error_doubt
         return self._looked_up(
-            x, lambda e: np.minimum(self.ellipsoid.cost_bound(e, doubt), self.tree.cost_bound(e)), np.inf
+            *self.controller.problem.extension.with_memory(x, p, setpoint),
+            lambda e: np.minimum(self.ellipsoid.cost_bound(e, doubt), self.tree.cost_bound(e)),
+            np.inf,
         )
 
     def optimum_bound(self, x: ArrayLike) -> Any:
@@ -84,7 +109,9 @@ class Certificate:
         So the law is within cost_bound(x) / optimum_bound(x) of optimal. It needs a plant of one or two states,
         and is proved at the first call, which takes seconds.
         """
-        return self._looked_up(x, self._optimum, 0.0)
+        if self.flat is not self:
+            raise ProblemError("optimum_bound is for problems with no parameters, setpoints or memory.")
+        return self._looked_up(*rows(x, len(self.tree.box), "x"), self._optimum, 0.0)
 
     @cached_property
     def _optimum(self) -> LowerBound:
@@ -92,64 +119,89 @@ class Certificate:
 
         return prove_optimum(self.controller.problem)
 
-    def _looked_up(self, x: ArrayLike, of_error: Callable[[Floats], Floats], outside: float) -> Any:
-        problem = self.controller.problem
-        states, one = rows(x, len(problem.goal), "x")
-        domain = np.where(problem.period[:, None] > 0, [-1e300, 1e300], problem.domain)
+    def _looked_up(self, states: Floats, one: bool, of_error: Callable[[Floats], Floats], outside: float) -> Any:
         result = np.full(len(states), outside)
         for start in range(0, len(states), _CHUNK):
-            inside = start + np.flatnonzero(within(states[start : start + _CHUNK], domain))
-            result[inside] = of_error(problem.error(states[inside]))
+            errors, searched = self.controller.problem.extension.flat_errors(states[start : start + _CHUNK])
+            result[start + np.flatnonzero(searched)] = of_error(errors[searched])
         return float(result[0]) if one else result
 
-    def explain(self, x: ArrayLike) -> Explanation:
+    def explain(self, x: ArrayLike, p: Any = None, *, setpoint: Any = None) -> Explanation:
         """Whether x is certified, has a counterexample or is undecided, with the reason and the run from it."""
         from .explanation import explain
 
-        return explain(self, vector(x, len(self.controller.problem.goal), "x"))
+        extension = self.controller.problem.extension
+        state, one = extension.with_memory(x, p, setpoint)
+        if not (one and np.isfinite(state).all()):
+            raise ProblemError(f"explain takes one finite state, not {x!r:.80}.")
+        if self.flat is self:
+            return explain(self, state[0])
+        extension.in_range(state[:, extension.n + extension.memory :])
+        return explain(self.flat, self.flat.controller.problem.goal + extension.flat_errors(state)[0][0])
 
     @property
     def settles_in(self) -> Floats | None:
-        """With an uncertainty: the box, shape (n, 2), that the state enters and stays in. Periodic states wrap."""
-        if self.settling is None:
-            return None
-        return np.nextafter(self.controller.problem.goal[:, None] + self.settling, [-np.inf, np.inf])
+        """The box, shape (n, 2), that the state enters and stays in; None if it converges. Periodic states wrap.
+
+        A goal that moves takes the box with it. This one is for the parameters and setpoints mid-range.
+        """
+        return None if self.settling is None else self._settles_round(self.controller.problem.goal)
+
+    def _settles_round(self, goal: Floats) -> Floats:
+        assert self.settling is not None
+        box = self.settling[: len(goal)]
+        if self.controller.problem.observer:  # the state is its estimate, less the estimate's error
+            box = np.nextafter(box - self.settling[-len(goal) :, ::-1], [-np.inf, np.inf])
+        return np.nextafter(goal[:, None] + box, [-np.inf, np.inf])
 
     @property
     def volume(self) -> float:
-        """A proven lower bound on the region's volume, in the states' units."""
-        return max(self.tree.volume, self.ellipsoid.volume)
+        """A proven lower bound on the region's volume, in the units of the states and of any memory.
+
+        With parameters or setpoints, it is the mean over their ranges.
+        """
+        widths = np.diff(self.tree.box[len(self.ellipsoid.factor) :])
+        return max(self.tree.volume / float(np.prod(widths)), self.ellipsoid.volume)
 
     @property
     def box_fraction(self) -> float:
-        """A proven lower bound on the region's share of the domain."""
-        return self.volume / float(np.prod(2 * self.controller.problem.x_scale)) * (1 - 1e-12)
+        """A proven lower bound on the region's share of the domain, which is widened by any travel of the goal."""
+        problem = self.flat.controller.problem
+        return self.volume / float(np.prod(2 * problem.x_scale[: problem.order])) * (1 - 1e-12)
 
     @property
     def claim(self) -> str:
-        problem = self.controller.problem
-        if self.settles_in is not None:
-            return (
-                "From every state x0 with contains(x0), and for all disturbances within the uncertainty, the sampled "
-                "model under this controller keeps its state and input limits at every sample. From some sample on it "
-                f"stays in settles_in ({ranges(problem.plant.states, self.settles_in)}), "
-                "and until that sample it costs at most cost_bound(x0)."
-            )
+        problem, extension = self.controller.problem, self.controller.problem.extension
+        names, moving = problem.plant.states, extension.moves[: extension.n].any()
+        given = "x0" + ", p" * bool(problem.plant.parameters) + ", setpoint" * bool(extension.setpoints)
+        limits = "state and input limits" + ", its constraints" * bool(problem.constraints)
+        limits += ", its limits on the inputs' rates" * (problem.rate_bounds is not None)
+        start = f"From every state x0 with contains({given}), "
+        if problem.schedule:
+            start = f"For every constant value of {ranges(extension.constant_names, extension.ranges)}: f{start[1:]}"
+        if problem.uncertainty:
+            start += "and for all disturbances within the uncertainty, "
+        start += f"the sampled model under this controller keeps its {limits} at every sample"
+        if self.settles_in is None:
+            goal = "its goal" if moving else f"the goal ({named(names, problem.goal)})"
+            return f"{start}, converges to {goal}, and costs at most cost_bound({given}) in total."
+        box = f"settles_in ({ranges(names, self.settles_in)})"
+        if moving:
+            box = f"a box round its goal (errors in {ranges(names, self._settles_round(0 * problem.goal))})"
         return (
-            "From every state x0 with contains(x0), the sampled model under this controller keeps its state and "
-            f"input limits at every sample, converges to the goal ({named(problem.plant.states, problem.goal)}), "
-            "and costs at most cost_bound(x0) in total."
+            f"{start}. From some sample on it stays in {box}, and until that sample it costs at most "
+            f"cost_bound({given})."
         )
 
     @property
     def assumptions(self) -> tuple[str, ...]:
         problem = self.controller.problem
-        plant = problem.plant
-        disturbed = "no disturbance and an exactly known state."
+        plant, flat = problem.plant, problem.flat
+        disturbed = f"no disturbance and {'exact readings' if plant.measure else 'an exactly known state'}."
         if bounds := problem.uncertainty:
             disturbed = (
                 f"and errors of at most ({named(plant.states, bounds.per_step)}) in each step, "
-                f"({named(plant.states, bounds.measurement)}) in each reading and "
+                f"({named(plant.outputs, bounds.measurement)}) in each reading and "
                 f"({named(plant.inputs, bounds.actuator)}) in each input. The input limits and the cost apply to "
                 "the input as commanded; x0 is the true state."
             )
@@ -169,14 +221,15 @@ class Certificate:
                     else f" A sample's error in the region is estimated at {error:.2g} half-widths of the box or less."
                 )
             )
-        if problem.residual.any():
+        said += _about_the_extension(problem)
+        if flat.residual.any():
             said.append(
                 "So that the goal is an exact equilibrium, each step subtracts step(goal, trim) - goal, "
-                f"which is at most {named(plant.states, problem.residual)}."
+                f"which is at most {named(flat.plant.states, flat.residual)}."
             )
-        if problem.cost_residual:
+        if flat.cost_residual:
             said.append(
-                f"Up to {problem.cost_residual:.2g} a step, which rounding leaves in Q at the goal, is not counted."
+                f"Up to {flat.cost_residual:.2g} a step, which rounding leaves in Q at the goal, is not counted."
             )
         said += [
             f"{plant.states[i]} wraps with period {problem.period[i]:.17g}, to within half a period of the goal."

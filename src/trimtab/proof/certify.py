@@ -18,9 +18,10 @@ from . import pilots
 from .certificate import Certificate, Effort
 from .ellipsoid import Ellipsoid
 from .goal import prove_near_goal
-from .ladder import climb
+from .ladder import climb, has_ladder
 from .ledger import Ledger
 from .paving import FEW_STATES, Paving, room
+from .ranges import prove_for_ranges
 from .search import Runner, running
 from .settling import disturbed_shape, prove_settling
 from .sublevel import raise_level
@@ -43,18 +44,39 @@ def certify(
     Without `seconds` the work is bounded by count, and the result is repeatable. At `seconds`, or on
     Ctrl-C, it returns what is proved so far. Cells go to `executor`, by default a thread for each core.
     Raises ProofError if not even a neighbourhood of the goal can be proved. If the problem has an
-    uncertainty, the claim holds under it.
+    uncertainty, the claim holds under it, and with parameters or setpoints, for all of their values.
     """
     started = time.monotonic()
     check_controller(controller)
     deadline = None if seconds is None else started + positive(seconds, "seconds")
-    problem, box = controller.problem, None
+    return replace(_certify(controller.flat, started, deadline, executor, progress), controller=controller)
+
+
+def _first_layer(controller: Controller) -> tuple[Ellipsoid, Floats | None]:
+    """An ellipsoid whose share is inf is only a shape, from which the loop has yet to be shown to return."""
+    problem = controller.problem
+    if problem.uncertainty:
+        return disturbed_shape(controller), None
+    if not problem.constants:
+        return prove_near_goal(controller), None
     try:
-        ellipsoid = disturbed_shape(controller) if problem.uncertainty else prove_near_goal(controller)
+        return prove_for_ranges(controller)
+    except ProofError:
+        if not problem.drifts:
+            raise
+    return disturbed_shape(controller), None
+
+
+def _certify(
+    controller: Controller, started: float, deadline: float | None, executor: Executor | None, progress: Progress
+) -> Certificate:
+    problem = controller.problem
+    try:
+        ellipsoid, box = _first_layer(controller)
     except ProblemError as error:
         raise ProofError(str(error)) from None
     with running(controller, ellipsoid, executor) as run:
-        if problem.uncertainty:
+        if ellipsoid.share == np.inf:
             progress("Proving", 0.0, "where it settles")
             ellipsoid, box = prove_settling(problem, ellipsoid, run, settling_steps(controller))
         run.deadline = deadline
@@ -95,12 +117,12 @@ class _Search:
         """Returns why it stopped."""
         problem, run, settling = self.controller.problem, self.run, settling_steps(self.controller)
         self.progress("Proving", 0.0, "compiling")
-        if len(problem.goal) <= FEW_STATES and not problem.uncertainty:
+        if len(problem.goal) <= FEW_STATES and not (problem.uncertainty or problem.constants):
             self._briefly(raise_level(problem, self.ellipsoid, run, settling))
         self.pilots = flown = pilots.fly(self.controller, pilots.starts(problem), self.ellipsoid, 2 * settling, run)
         self.longest = int(flown.steps[flown.home].max(initial=0))
         paving = Paving(problem, self.ellipsoid, flown, run, 3 * self.longest // 2 + settling, self.ledger)
-        if len(problem.goal) > FEW_STATES:
+        if has_ladder(problem):
             self._briefly(climb(problem, self.ellipsoid, paving.atlas, run, paving.most_steps))
         for _ in paving.rounds():
             self.growth.append((run.work, paving.proved_share))

@@ -18,7 +18,8 @@ class Ellipsoid(NamedTuple):
     share: float
 
     def cost_bound(self, e: Floats, doubt: Floats) -> Floats:
-        """For rows that are each within `doubt` of the true error; inf outside."""
+        """For rows that are each within `doubt` of the true error; inf outside. Constants are not looked at."""
+        e, doubt = e[:, : len(self.factor)], doubt[..., : len(self.factor)]
         sizes = np.abs(e @ self.factor.T) + (_SLOP * np.abs(e) + doubt) @ np.abs(self.factor).T
         value = (sizes * sizes).sum(axis=1) * (1 + _SLOP) + np.where(e.any(axis=1), 1e-300, 0)
         return np.where(value <= self.level, value / self.share, np.inf)

@@ -45,6 +45,9 @@ def explain(certificate: Certificate, x: Floats) -> Explanation:
         low, high = problem.x_bounds[i]
         reason = f"at sample {steps}, {names[i]} = {run.x[-1, i]:.5g} is outside its limits ({low:g}, {high:g})."
         return Explanation("counterexample", reason, run)
+    if not problem.allows(last[None])[0]:
+        reason = f"at sample {steps} it breaks a constraint or a limit, at {named(names, run.x[-1])}."
+        return Explanation("counterexample", reason, run)
     if not runs.home[0]:
         reason = (
             f"after {steps} samples, far longer than any proven run takes, it has not come to the goal: "

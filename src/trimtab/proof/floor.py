@@ -3,19 +3,17 @@
 from fractions import Fraction
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from flint import arb
-from jax import Array
 
 from ..core.arrays import Floats
 from ..core.errors import ProofError
 from ..core.slopes import Neighbourhood
 from ..core.symbols import Recorder, Symbol, build
 from ..core.tape import Tape
-from ..core.xla import compiled
 from ..model.problem import Problem
-from .forms import Forms, Program, enclose, radius, total
+from .boxes import ranges_over
+from .forms import Program
 from .lattice import corners
 from .rules import ROUNDING
 
@@ -129,7 +127,8 @@ def _positive_outside(problem: Problem, least: Tape, box: Floats, hole: float) -
         batch = np.arange(_BATCH) % low.shape[1]
         a, b = low[:, batch], high[:, batch]
         distance = np.hypot.reduce(np.maximum(-a, b) / scale, initial=0) * (1 + ROUNDING)
-        passed = (distance <= hole) | (np.asarray(_lowest(program, a, b)) > problem.cost_residual * (1 + distance))
+        lowest = np.asarray(ranges_over(program, a, b)[0])[0]
+        passed = (distance <= hole) | (lowest > problem.cost_residual * (1 + distance))
         failed = np.unique(batch[~passed])
         a, b = low[:, None, failed], high[:, None, failed]
         middle = (a + b) / 2
@@ -138,19 +137,3 @@ def _positive_outside(problem: Problem, least: Tape, box: Floats, hole: float) -
         if not low.size:
             return True
     return False
-
-
-def box_forms(low: Array, high: Array) -> Forms:
-    """Forms with a symbol for each side of a box, and no error. They cover a little more than the box."""
-    half = (high - low) / 2 + ROUNDING * (jnp.abs(low) + jnp.abs(high))
-    return Forms((low + high) / 2, jnp.eye(len(low))[:, :, None] * half, jnp.zeros_like(low))
-
-
-def box_reach(slope: Array) -> Array:
-    return total(jnp.abs(slope), 1)
-
-
-@compiled
-def _lowest(program: Program, low: Array, high: Array) -> Array:
-    forms = enclose(program, box_forms(low, high), box_reach)
-    return (forms.centre - radius(forms, forms.size, box_reach))[0]

@@ -15,11 +15,16 @@ from .balls import cells_of, cover
 from .ellipsoid import Ellipsoid
 from .goal import highest_level
 from .kernel import Outcome
+from .paving import FEW_STATES
 from .rules import ROUNDING
 from .search import Runner
 
 _RISE = 2.0  # of V, from rung to rung
 _FIRST_DEPTH = 9  # coarser cells would overprice a rung
+
+
+def has_ladder(problem: Problem) -> bool:
+    return len(problem.goal) > FEW_STATES or bool(problem.constants)
 
 
 def climb(problem: Problem, target: Ellipsoid, atlas: Atlas, run: Runner, most_steps: int) -> Iterator[Ellipsoid]:
@@ -37,7 +42,7 @@ def climb(problem: Problem, target: Ellipsoid, atlas: Atlas, run: Runner, most_s
             costs.append((bounds + reach + ROUNDING * (np.abs(bounds) + reach)).max(initial=0))
             return landed
 
-        for done in cover(len(target.factor), level, lands, _FIRST_DEPTH):
+        for done in cover(problem, level, lands, _FIRST_DEPTH):
             if done:
                 atlas.add_rung(level, max(costs))
             yield target

@@ -12,7 +12,8 @@ from ..core.symbols import Recorder, Symbol, build
 from ..core.tape import Tape
 from ..core.xla import compiled, stored
 from ..model.problem import Problem
-from .floor import box_forms, box_reach, exit_costs, input_weights
+from .boxes import box_forms, box_reach
+from .floor import exit_costs, input_weights
 from .forms import LARGEST, Forms, Program, enclose, joined, radius, total
 from .lattice import LEVELS, Lattice
 from .rules import ROUNDING

@@ -17,7 +17,7 @@ from ..core.machine import cores
 from ..core.table import interpolate
 from ..core.xla import compiled
 from ..model.problem import Problem
-from ..synthesis.lqr import riccati
+from ..model.riccati import riccati
 from .backup import backed_up
 from .floor import input_range, prove_non_negative
 from .forms import FLOOR, LARGEST
@@ -120,7 +120,7 @@ class _Iteration:
     def _ceilings(self, lattice: Lattice, values: Floats) -> Floats:
         """For each cell, a cost that its optimum is likely far below. It makes the inputs' range finite."""
         try:
-            form = riccati(self.problem)[1]
+            form = riccati(self.problem.linear)[1]
         except ProblemError:
             form = self.problem.quadratic_cost[: values.ndim, : values.ndim]
         e = lattice.low + lattice.indexes(extra=1) * (lattice.width / lattice.count)

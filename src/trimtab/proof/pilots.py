@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.arrays import Bools, Floats, Ints
-from ..core.sampling import spread, within
+from ..core.sampling import spread
 from ..model.controller import Controller
 from ..model.problem import Problem
 from ..model.rollout import run_home
@@ -25,8 +25,8 @@ class Pilots(NamedTuple):
 
 def starts(problem: Problem) -> Floats:
     """EVEN spread over the box, some that close in on the goal in case the basin is a speck, and `natural` ones."""
-    even = spread(problem.box, EVEN)
-    return np.r_[even, even[:512] * 2 ** -np.linspace(1, 16, 512)[:, None], natural(problem)]
+    even, moving = spread(problem.box, EVEN), np.arange(len(problem.goal)) < problem.order
+    return np.r_[even, even[:512] * 2 ** -np.outer(np.linspace(1, 16, 512), moving), natural(problem)]
 
 
 def natural(problem: Problem) -> Floats:
@@ -36,7 +36,7 @@ def natural(problem: Problem) -> Floats:
 
 def fly(controller: Controller, errors: Floats, target: Ellipsoid, patience: int, run: Runner) -> Pilots:
     runs = run_home(controller, errors, lambda e: target.cost_bound(e, 0 * e) < np.inf, patience, run.check_time)
-    least_cost = np.where(within(runs.last, controller.problem.limits), runs.cost, np.inf)
+    least_cost = np.where(controller.problem.allows(runs.last), runs.cost, np.inf)
     return Pilots(errors, runs.home, runs.steps, least_cost)
 
 

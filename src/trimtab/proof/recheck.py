@@ -14,12 +14,13 @@ from .atlas import Atlas
 from .certificate import Certificate
 from .goal import highest_level, prove_within
 from .kernel import Outcome
-from .ladder import climb
+from .ladder import climb, has_ladder
 from .ledger import highest, rounding
-from .paving import FEW_STATES, cuts, finest, room, try_boxes
+from .opinion import second_opinion
+from .paving import cuts, finest, room, try_boxes
 from .pilots import contradiction, fly
+from .ranges import Tile, cover, least_share, settling_reach
 from .search import Runner, running
-from .second import Checker
 from .settling import returns
 from .sublevel import raise_level
 from .tree import halves
@@ -60,9 +61,13 @@ def recheck(
     if not isinstance(certificate, Certificate):
         raise ProblemError(f"recheck takes a Certificate, such as load(path), not {certificate!r:.80}.")
     count = None if isinstance(samples, str) and samples == "all" else whole(samples, 'samples, if not "all",', 0)
+    if count is None and certificate.controller.problem.schedule:
+        raise ProblemError('The second checker takes one value of the parameters at a time, so it cannot do "all".')
     random = np.random.default_rng(seed if seed is None else whole(seed, "seed", 0))
     try:
-        certificate.controller.problem.check_restored()
+        posed = certificate.controller
+        posed.problem.check_restored()
+        certificate = certificate.flat
         admissible(certificate.controller)
     except ProblemError as error:
         raise ProofError(f"The certificate cannot be confirmed. {error}") from None
@@ -83,29 +88,9 @@ def recheck(
         for share in again.cells(boxes, bounds):
             progress("Rechecking", share, f"{share:.0%} of the cells")
 
-    problem = certificate.controller.problem
-    checker = Checker(
-        certificate.controller,
-        certificate.ellipsoid,
-        problem.disturbances if problem.uncertainty else None,
-        certificate.settling,
-        cost_residual=problem.cost_residual,
-    )
-    checker.check_ellipsoid(count, random)
     places = [(cell, None) for cell in range(len(boxes))] if count is None else list(drawn(count))
-    unfollowed = 0
-    for done, (cell, point) in enumerate(places):
-        progress("Checking in Arb", done / len(places), "")
-        try:
-            if point is None:
-                checker.check_box(boxes[cell], bounds[cell])
-            else:
-                checker.check_near(boxes[cell], bounds[cell], point)
-        except ProofError:
-            # Disturbances spread even one state, and the second checker cannot cut that set up on its way.
-            if problem.uncertainty is None:
-                raise
-            unfollowed += 1
+    pieces = [(boxes[cell], bounds[cell], point) for cell, point in places]
+    unfollowed = second_opinion(posed, certificate, again.tiles, pieces, count, random, progress)
     return Recheck(len(boxes), run.work, len(places) - unfollowed, unfollowed)
 
 
@@ -128,16 +113,25 @@ class _Again:
         self.settling = settling_steps(certificate.controller)
         self.most_steps = 2 * (min(max(certificate.effort.longest_run, 0), 10**5) + self.settling)
         self.atlas = Atlas(self.problem.box)
+        self.tiles: list[Tile] = []
         self.most_work = _PATIENCE * certificate.effort.cell_steps + _LEAST_WORK
 
     def ellipsoid(self) -> None:
         certificate, problem, run = self.certificate, self.problem, self.run
         claimed, box = certificate.ellipsoid, certificate.settling
-        if (box is None) != (problem.uncertainty is None) or (box is None) != (claimed.share < np.inf):
+        returning = claimed.share == np.inf
+        if (box is None) == bool(problem.uncertainty or problem.drifts or returning) or (
+            problem.uncertainty and not returning
+        ):
             raise ProofError("The certificate cannot be confirmed: its kind of claim does not fit its uncertainty.")
         attempts: Iterator[bool] = iter(())
-        if box is not None:
+        if returning and box is not None:
             attempts = returns(problem, claimed, box, run, self.settling)
+        elif problem.constants:
+            self.tiles = cover(certificate.controller, claimed.factor, claimed.level, may_shrink=False)[1]
+            reach = settling_reach(certificate.controller, self.tiles)
+            settles = box is None or bool((np.minimum(-box[:, 0], box[:, 1]) >= reach).all())
+            attempts = iter([settles and claimed.share <= least_share(self.tiles)])
         elif claimed.level <= highest_level(problem.box, claimed.factor) and (
             core := prove_within(certificate.controller, claimed)
         ):
@@ -163,7 +157,7 @@ class _Again:
 
     def cells(self, boxes: Floats, bounds: Floats) -> Iterator[float]:
         """Cheap cells go first, so that dear ones can land in them. Yields the share that is done."""
-        if len(boxes) and len(self.problem.goal) > FEW_STATES:
+        if len(boxes) and has_ladder(self.problem):
             for _ in climb(self.problem, self.certificate.ellipsoid, self.atlas, self.run, self.most_steps):
                 pass
         order = np.argsort(highest(bounds, boxes))

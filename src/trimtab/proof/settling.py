@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import solve_discrete_lyapunov
 
+from ..core import polynomials
 from ..core.arrays import Bools, Floats, frozen
 from ..core.errors import ProofError
 from ..core.sampling import spread
@@ -17,6 +18,7 @@ from ..model.evaluation import admissible
 from ..model.problem import Problem
 from . import balls
 from .atlas import Atlas
+from .drift import drift
 from .ellipsoid import Ellipsoid
 from .goal import highest_level
 from .kernel import Outcome
@@ -35,8 +37,9 @@ _TOO_LARGE = (
 def disturbed_shape(controller: Controller) -> Ellipsoid:
     """At level 1, about the smallest ellipsoid that the linearised loop never leaves."""
     problem, gain, loop = controller.problem, controller.K, admissible(controller)
-    (a, b), scale = problem.linearisation, problem.x_scale
+    (a, b, _, scale, _), order = problem.linear, problem.order
     per_step, measurement, actuator = problem.disturbances
+    per_step, measurement = per_step[:order] + (drift(problem) if problem.drifts else 0), measurement[:order]
     closed = (a - b @ gain) * scale / scale[:, None]
     pushes = np.c_[np.diag(per_step), b * (actuator + np.abs(gain) @ measurement)] / scale[:, None]
     if not np.abs(pushes).max() < 1e6:
@@ -58,14 +61,16 @@ def prove_settling(problem: Problem, shape: Ellipsoid, run: Runner, most_steps: 
     """The ellipsoid, and the box in terms of e. They are as small as can be proved, give or take _GROWTH."""
     level, top, n = 1.0, highest_level(problem.box, shape.factor), len(shape.factor)
     edge = spread(np.tile([-1.0, 1.0], (n, 1)), 32 * n)
-    edge = (edge / np.linalg.norm(edge, axis=1, keepdims=True))[..., None].repeat(2, axis=2)
+    edge /= np.linalg.norm(edge, axis=1, keepdims=True)
+    constants = np.resize(polynomials.nodes(problem.constants, 9), (len(edge), problem.constants)) * problem.x_scale[n:]
     while level < top:
         ellipsoid = shape._replace(level=level)
         reach = _ROOM * np.sqrt(level * (np.linalg.inv(shape.factor) ** 2).sum(axis=1))
-        box = np.clip(np.c_[-reach, reach], problem.box[:, :1], problem.box[:, 1:])
+        box = _inside(problem, np.c_[-reach, reach])
         # Single states are quick to try. They must return with room to spare, or far cells would never land.
         inner = shape._replace(level=level / _GROWTH)
-        if _return(problem, edge * level**0.5, inner, box, run, most_steps).all():
+        points = np.c_[edge * level**0.5, constants][..., None].repeat(2, axis=2)
+        if _return(problem, points, inner, box, run, most_steps).all():
             budget = run.work + _MOST_WORK
             for proved in returns(problem, ellipsoid, box, run, most_steps):
                 if proved:
@@ -78,14 +83,18 @@ def prove_settling(problem: Problem, shape: Ellipsoid, run: Runner, most_steps: 
 
 def returns(problem: Problem, ellipsoid: Ellipsoid, box: Floats, run: Runner, most_steps: int) -> Iterator[bool]:
     """After each round, whether all of the ellipsoid is proved to come back to it without leaving the box."""
-    if ellipsoid.level <= highest_level(np.clip(box, problem.box[:, :1], problem.box[:, 1:]), ellipsoid.factor):
+    if ellipsoid.level <= highest_level(_inside(problem, box), ellipsoid.factor):
         yield from balls.cover(
-            len(box), ellipsoid.level, lambda boxes: _return(problem, boxes, ellipsoid, box, run, most_steps), 0
+            problem, ellipsoid.level, lambda boxes: _return(problem, boxes, ellipsoid, box, run, most_steps), 0
         )
 
 
+def _inside(problem: Problem, box: Floats) -> Floats:
+    return np.clip(box, *problem.box[: len(box)].T[..., None])
+
+
 def _return(problem: Problem, boxes: Floats, target: Ellipsoid, box: Floats, run: Runner, most_steps: int) -> Bools:
-    limits = np.clip(box, problem.box[:, :1], problem.box[:, 1:]).T[:, :, None] * (1 - ROUNDING)
+    limits = np.r_[_inside(problem, box), problem.limits[len(box) :]].T[:, :, None] * (1 - ROUNDING)
     loop = replace(run.loop, state_limits=limits)
     results = run(balls.cells_of(boxes, target), Atlas.blank(problem.box), most_steps, least_steps=1, loop=loop)
     return results.outcome == Outcome.LANDED

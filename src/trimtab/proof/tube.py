@@ -51,26 +51,27 @@ class Loop:
         problem = controller.problem
 
         def prices(recorder: Recorder, inputs: list[Symbol]) -> Any:
-            squares = [y * y for y in recorder.layer(ellipsoid.factor, inputs[: len(problem.goal)])]
-            return [*recorder.inline(problem.cost, inputs), sum(squares)]
+            squares = [y * y for y in recorder.layer(ellipsoid.factor, inputs[: problem.order])]
+            return [*recorder.inline(problem.guarded_cost, inputs), sum(squares)]
 
-        offsets = [float(trim) - law.centre for trim, law in zip(problem.trim, controller.at_goal, strict=True)]
+        law, offsets = controller.whole
         middles = [float(offset.mid()) for offset in offsets]
         radii = [above(abs(offset - middle)) for offset, middle in zip(offsets, middles, strict=True)]
         per_step, measurement, actuator = (bound * (1 + ROUNDING) for bound in problem.disturbances)
-        metric = ellipsoid.factor.T @ ellipsoid.factor
+        metric = np.pad(ellipsoid.factor.T @ ellipsoid.factor, (0, problem.constants))
+        metric += np.diag(np.where(metric.any(axis=0), 0, metric.diagonal() @ problem.x_scale**2 / problem.x_scale**2))
         return Loop(
             substeps=problem.plant.substeps or 1,
             periodic=problem.periodic,
             noisy_seams=bool(measurement[list(problem.periodic)].any()),
-            law=Program.of(controller.law),
+            law=Program.of(law),
             motion=Program.of(problem.motion),
             prices=Program.of(build(problem.cost.inputs, prices)),
             offset=np.array([middles, radii])[:, :, None],
             per_step=(per_step + problem.residual)[:, None],
             measurement=measurement[:, None],
             actuator=actuator[:, None],
-            input_limits=problem.u_bounds.T[:, :, None],
+            input_limits=problem.clipping.T[:, :, None],
             state_limits=problem.limits.T[:, :, None] * (1 - ROUNDING),
             period=problem.period[:, None],
             scale=problem.x_scale[:, None],

@@ -17,7 +17,7 @@ from ..model.controller import Controller
 from ..model.evaluation import costs
 from ..model.local import local_loop
 from ..model.problem import Problem
-from .lqr import riccati
+from .lqr import regulator, scheduled
 
 _FAILURE = 4.0  # times the largest LQR cost in the box
 _FAILURE_OVER_RUNS = 10.0
@@ -32,6 +32,9 @@ class System:
     stride: int = field(metadata={"static": True})  # samples for which a step holds its input
     periodic: tuple[int, ...] = field(metadata={"static": True})
     state_cost: Tape | None = field(metadata={"static": True})  # a function Q
+    constraints: Tape | None = field(metadata={"static": True})
+    limiter: Tape | None = field(metadata={"static": True})
+    order: int = field(metadata={"static": True})  # how many states move. The rest are constants
     goal: Any
     trim: Any
     x_scale: Any
@@ -41,16 +44,21 @@ class System:
     box: Any  # these three have a row of lows, then a row of highs
     limits: Any
     input_limits: Any
+    constraint_scale: Any
     gain: Any  # LQR's
+    gain_changes: Any  # with the constants
     factor: Any  # |factor @ z|^2 is LQR's cost
     failure: Any  # the cost of breaking a limit or never coming home, and so the most that V can be
 
     @staticmethod
     def of(problem: Problem) -> "System":
-        gain, x_scale, n = riccati(problem)[0], problem.x_scale, len(problem.goal)
-        local = local_loop(problem, gain, 1e-3)
+        assert problem.known is problem
+        (gain, _, changes), x_scale, n = regulator(problem), problem.x_scale, len(problem.goal)
+        local, errors = local_loop(problem.linear, gain[:, : problem.order], 1e-3), spread(problem.box, 2048)
         assert local is not None
-        linear = ((spread(problem.box, 2048) @ local.factor.T) ** 2).sum(axis=1)
+        factor = np.pad(local.factor, (0, problem.constants))
+        linear = ((errors @ factor.T) ** 2).sum(axis=1)
+        margins = np.nan_to_num(problem.constraints(problem.goal + errors)) if problem.constraints else errors
         unit, used = linear.mean(), np.abs(gain) @ x_scale
         worth = np.sqrt(unit / np.diag(problem.R))
         u_scale = np.minimum(np.diff(problem.u_bounds)[:, 0] / 2, np.where(used > 1e-6 * worth, used, worth))
@@ -63,6 +71,9 @@ class System:
             stride=1,
             periodic=problem.periodic,
             state_cost=problem.Q if isinstance(problem.Q, Tape) else None,
+            constraints=problem.constraints,
+            limiter=problem.limiter,
+            order=problem.order,
             goal=problem.goal[:, None],
             trim=problem.trim[:, None],
             x_scale=x_scale[:, None],
@@ -72,8 +83,10 @@ class System:
             box=(problem.box.T / x_scale)[..., None],
             limits=(problem.limits.T / x_scale)[..., None],
             input_limits=((problem.u_bounds.T - problem.trim) / u_scale)[..., None],
+            constraint_scale=np.diff(np.quantile(margins, [0.25, 0.75], axis=0), axis=0).T + 1e-30,
             gain=gain * x_scale / u_scale[:, None],
-            factor=local.factor * x_scale / np.sqrt(unit),
+            gain_changes=changes * x_scale / u_scale[:, None],
+            factor=factor * x_scale / np.sqrt(unit),
             failure=_FAILURE * linear.max() / unit,
         )
 
@@ -117,7 +130,7 @@ class System:
 
         The share falls off over a distance `softness`, so that a gradient can feel the limits coming.
         """
-        n = len(z)
+        n, v = len(z), self._limited(z, v, xp)
         after = xp.guarded(lambda system, both, xp: system.moved(both[:n], both[n:], xp))(self, xp.concatenate([z, v]))
         defined = xp.abs(after) < 1e6
         after = xp.where(defined, after, 0)
@@ -125,12 +138,33 @@ class System:
             wraps = np.isin(range(n), self.periodic)[:, None]
             after = xp.where(wraps, after - 2 * xp.floor(after / 2 + 0.5), after)
         low, high = self.limits.astype(z.dtype)
-        past = xp.clip(xp.maximum(after - high, low - after) / softness + _MARGIN, 0, 1e6)
+        past = xp.maximum(after - high, low - after)
+        if self.constraints:
+            margins = xp.guarded(System._margins)(self, after)
+            past = xp.concatenate([past, xp.where(xp.abs(margins) < 1e6, margins, 1e6)])
+        past = xp.clip(past / softness + _MARGIN, 0, 1e6)
         survival = xp.where(defined.all(axis=0), 1 / (1 + (past * past).sum(axis=0)), 0)
         cost = self.stage_cost(z, v, xp)
         if self.stride > 1:  # the trapezoid rule over the samples in between
             cost = (self.stride + 1) / 2 * cost + (self.stride - 1) / 2 * self.stage_cost(after, v, xp)
         return after, cost, survival
+
+    def _limited(self, z: Any, v: Any, xp: Any) -> Any:
+        if self.limiter is None:
+            return v
+        u = xp.run(self.limiter, [*self.x_scale * z, *self.trim + self.u_scale * v])
+        return ((u - self.trim) / self.u_scale).astype(v.dtype)
+
+    def _margins(self, z: Any, xp: Any) -> Any:
+        return (xp.run(self.constraints, list(self.goal + self.x_scale * z)) / self.constraint_scale).astype(z.dtype)
+
+    def feedback(self, gain: Any, features: Any) -> Any:
+        """K z, with K following the constants."""
+        n = len(self.goal)
+        product = gain @ features[:n]
+        if self.order < n:
+            product = product + scheduled(self.gain_changes.astype(gain.dtype), features[self.order : n], features)
+        return product
 
     def backup(self, cost: Any, survival: Any, ahead: Any) -> Any:
         """The cost of a step, plus the value `ahead` of it."""

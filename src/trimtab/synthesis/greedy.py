@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.arrays import Floats
+from ..core.errors import ProblemError
 from ..core.machine import cores
 from .bellman import NUMPY
 from .scheme import Scheme, Setup
@@ -35,6 +36,8 @@ class GreedyScheme(Scheme):
     refinements: int  # Newton steps after the best of the tried inputs
 
     def __init__(self, setup: Setup, levels: int) -> None:
+        if setup.start.problem.constants:
+            raise ProblemError("Only the Network critic can learn a law for a range of parameters or setpoints.")
         self.setup, self.system = setup, setup.system
         low, high = np.clip(self.system.input_limits[..., 0], -_REACH, _REACH)
         self.tried = np.array(list(product(*np.linspace(low, high, levels).T))).T

@@ -1,86 +1,70 @@
-"""The linear-quadratic regulator of the linearised plant."""
+"""The linear-quadratic regulator of the linearised plant, with its gain following any parameters and setpoints."""
 
-from contextlib import suppress
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_discrete_are
 
+from ..core import polynomials
+from ..core.algebra import vector_of
 from ..core.arrays import Floats
 from ..core.errors import ProblemError
 from ..core.symbols import Recorder, Symbol, build
 from ..model.controller import Controller
-from ..model.local import STABLE
-from ..model.problem import Problem
+from ..model.problem import Problem, check_problem
+from ..model.riccati import riccati
+
+
+class Regulator(NamedTuple):
+    """For a flat problem, in its units. The matrices have columns of zeros for its constants."""
+
+    gain: Floats  # with the constants in the middle of their ranges
+    cost: Floats
+    changes: Floats  # (monomials, m, n): what each monomial of the scaled constants adds to the gain
 
 
 def lqr(problem: Problem) -> Controller:
     """The LQR law at the goal, clipped to the input limits. Its `value` is the Riccati solution e'Pe."""
-    gain, cost = riccati(problem)
+    check_problem(problem)
+    known = problem.known
+    gain, cost, changes = regulator(known)
+
+    def law(recorder: Recorder, e: list[Symbol]) -> Any:
+        constants = [value * (1 / scale) for value, scale in zip(e, known.x_scale, strict=True)][known.order :]
+        return vector_of(recorder.layer(-gain, e)) - scheduled(changes, constants, vector_of(e)[:, None])[:, 0]
 
     def value(recorder: Recorder, e: list[Symbol]) -> Any:
         return [sum(a * b for a, b in zip(e, recorder.layer(cost, e), strict=True))]
 
-    return Controller(problem, build(len(cost), lambda r, e: r.layer(-gain, e)), build(len(cost), value))
+    linear = build(len(cost), law if known.constants else lambda recorder, e: recorder.layer(-gain, e))
+    return Controller(problem, linear, build(len(cost), value))
 
 
-def riccati(problem: Problem) -> tuple[Floats, Floats]:
-    """K and P, in the user's units."""
-    if not isinstance(problem, Problem):
-        raise ProblemError(f"Expected a Problem, not {problem!r:.80}.")
-    # In units of the box, of cost, and of inputs that cost as much, so that the user's units do not matter.
-    a, b = problem.linearisation
-    n, x_scale, joint = len(a), problem.x_scale, problem.quadratic_cost
-    a, b = a * x_scale / x_scale[:, None], b / x_scale[:, None]
-    u_scale = np.diag(problem.R) ** -0.5
-    unit = (np.diag(joint)[:n] * x_scale**2).max() or (np.abs(b * u_scale).max() or 1.0) ** -2
-    scale = np.r_[x_scale, u_scale * unit**0.5]
-    b, joint = b * scale[n:], joint * np.outer(scale, scale) / unit
-    q, cross, r = joint[:n, :n], joint[:n, n:], joint[n:, n:]
+def scheduled(changes: Any, constants: Any, e: Any) -> Any:
+    """What the constants add to K e, for columns of e. Each error is multiplied once, which keeps a tape short."""
+    terms = polynomials.monomials(list(constants), _degree(len(constants)))
+    gain: Any = sum(change[..., None] * term for change, term in zip(changes, terms, strict=True))
+    return sum(gain[:, i] * e[i] for i in range(changes.shape[2] - len(constants)))
 
-    unreached = _weakest_mode(a.T, b.T)
-    if unreached[0] > 1e-13:
-        with suppress(np.linalg.LinAlgError, ValueError), np.errstate(all="ignore"):
-            p = solve_discrete_are(a, b, q, r, s=cross)
-            gain = np.linalg.solve(r + b.T @ p @ b, b.T @ p @ a + cross.T)
-            closed, feedback = a - b @ gain, np.r_[np.eye(n), -gain]
-            defect = closed.T @ p @ closed + feedback.T @ joint @ feedback - p
-            if np.abs(np.linalg.eigvals(closed)).max() < STABLE and abs(defect).max() <= 1e-6 * abs(p).max():
-                return gain * scale[n:, None] / x_scale, p * unit / np.outer(x_scale, x_scale)
 
-    through_cost = np.linalg.solve(r, cross.T)
-    unseen = _weakest_mode(a - b @ through_cost, q - cross @ through_cost)
-    if min(unreached[0], unseen[0]) > 1e-6:
-        raise ProblemError(
-            "The Riccati equation at the goal has no well-conditioned solution: the loop would take over ten "
-            "million samples to settle, or the input barely reaches a mode. Check dt, and the sizes of Q and R."
-        )
-    if unreached[0] <= max(unseen[0], 1e-13):
-        raise ProblemError(
-            "The plant is not stabilisable at the goal: the input cannot reach "
-            + _describe(problem, unreached[1], unreached[2] / x_scale)
-        )
-    raise ProblemError(
-        "The problem is not detectable: the cost does not see "
-        + _describe(problem, unseen[1], unseen[2] * x_scale)
-        + " Give it some weight in Q."
+def _degree(constants: int) -> int:
+    return max(2, 5 - constants)
+
+
+@lru_cache(maxsize=4)
+def regulator(problem: Problem) -> Regulator:
+    count, (gain, cost) = problem.constants, riccati(problem.linear)
+    changes = np.zeros((0, *gain.shape))
+    if count:
+        points, gains = polynomials.nodes(count, 16 * count), []
+        places = points * problem.x_scale[problem.order :]
+        for place, linear in zip(places, problem.linear_at(places), strict=True):
+            try:
+                gains.append(riccati(linear)[0] - gain)
+            except ProblemError as error:
+                raise ProblemError(f"With {problem.named_constants(place)}: {error}") from None
+        changes = polynomials.fitted(points, np.reshape(gains, (len(points), -1)), _degree(count))[0]
+    columns = (0, 0), (0, count)
+    return Regulator(
+        np.pad(gain, columns), np.pad(cost, (0, count)), np.pad(changes.reshape(-1, *gain.shape), ((0, 0), *columns))
     )
-
-
-def _weakest_mode(a: Floats, c: Floats) -> tuple[float, complex, Any]:
-    """Of the modes of `a` that do not decay, the least seen through `c`: how much, its pole, its direction."""
-    c = c / (np.abs(c).max() or 1.0)
-    weakest: tuple[float, complex, Any] = (np.inf, 0, None)
-    for pole in np.linalg.eigvals(a):
-        if abs(pole) >= STABLE:
-            _, sizes, directions = np.linalg.svd(np.r_[a - pole * np.eye(len(a)), c])
-            if sizes[-1] < weakest[0]:
-                weakest = (sizes[-1], pole, directions[-1].conj())
-    return weakest
-
-
-def _describe(problem: Problem, pole: complex, direction: Any) -> str:
-    direction = (direction / direction[np.abs(direction).argmax()]).real.round(6) + 0.0
-    names = ", ".join(name for name, part in zip(problem.plant.states, direction, strict=True) if part)
-    along = ", ".join(f"{part:.4g}" for part in direction)
-    return f"the mode {pole if abs(pole.imag) > 1e-9 else pole.real:.5g}, along ({along}), in {names}."

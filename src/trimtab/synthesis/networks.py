@@ -1,7 +1,8 @@
 """The network actor and critic, for NumPy, JAX or a tape.
 
 The actor is -K z + N(z), and the critic |C z|^2 exp(N(z)). When they are `pinned`, N leaves the slope
-and the curvature at the goal alone, so the law is LQR there, which is optimal and stable.
+and the curvature at the goal alone, so the law is LQR there, which is optimal and stable. Where there are
+constants, K follows them, and the actor's N fades out towards the goal instead, which does the same for all of them.
 
 A network's layers are one array of shape (layers, width, width + 1): weights, then a column of biases.
 The first and last use only a corner.
@@ -15,6 +16,8 @@ import numpy as np
 from ..core.symbols import Recorder, Symbol, build
 from ..core.tape import Tape
 from .bellman import NUMPY, System
+
+_FADING = 0.02  # the mean square of the states at which N has about its full effect
 
 
 def fresh_layers(random: np.random.Generator, inputs: int, width: int, depth: int, spare: int = 0) -> np.ndarray:
@@ -53,6 +56,15 @@ def _at_goal(matrices: list[tuple[Any, Any]], xp: Any) -> tuple[Any, Any]:
 def actor(system: System, layers: Any, pinned: Any, xp: Any, run: Any = _run) -> Callable[[Any], Any]:
     """From z to v, before it is clipped."""
     n, matrices = len(system.goal), _matrices(system, layers, len(system.trim))
+    if system.order < n:
+
+        def faded(z: Any) -> Any:
+            features = system.features(z, xp)
+            distance = (features[: system.order] ** 2).sum(axis=0) + (features[n:] ** 2).sum(axis=0)
+            fading = xp.tanh(distance * (1 / (_FADING * system.order)))
+            return fading * run(matrices, features, xp) - system.feedback(system.gain.astype(layers.dtype), features)
+
+        return faded
     offset, slope = _at_goal(matrices, xp)
     gain = system.gain.astype(layers.dtype) + pinned * slope[:, :n]
 

@@ -85,7 +85,8 @@ class NeuralScheme(Scheme):
             return
         start, system, z = self.setup.start, self.system, self._fit_states()
         if not self.quick:
-            self.system = replace(system, factor=admissible(start).factor * system.x_scale.T / system.unit**0.5)
+            factor = np.pad(admissible(start).factor, (0, self.problem.constants))
+            self.system = replace(system, factor=factor * system.x_scale.T / system.unit**0.5)
         values = costs(start, system.errors(z), tolerance * system.unit).cost / system.unit
         self.critic = self._fit(training.fit_critic, self.critic, z, values)
         self._imitating = not self.setup.start_is_lqr
@@ -199,11 +200,11 @@ class NeuralScheme(Scheme):
             return self.samples.T[chosen].transpose(0, 2, 1).astype(np.float32)
         low, high = self.system.box
         z = low + (high - low) * self.random.random((steps, len(low), batch))
-        z[..., -(batch // 12) :] *= 10 ** self.random.uniform(-1.5, 0, (steps, 1, batch // 12))
+        z[:, : self.system.order, -(batch // 12) :] *= 10 ** self.random.uniform(-1.5, 0, (steps, 1, batch // 12))
         # By symmetry, the best law switches exactly at a state such as hanging at rest, and a smooth
         # one would stall there. Training on that very state moves the switch aside.
         opposites = self.system.scaled(self.problem.opposites)
-        z[..., batch - opposites.shape[1] :] = opposites
+        z[:, : self.system.order, batch - opposites.shape[1] :] = opposites[: self.system.order]
         if self._failures.size:
             again = self.random.choice(self._failures.T, (steps, DUELS)).transpose(0, 2, 1)
             z[..., 2 * DUELS : 3 * DUELS] = again + self.random.normal(0, 0.005, again.shape)

@@ -9,11 +9,13 @@ import numpy as np
 from ..core.arrays import Floats
 from ..core.tape import Tape
 from ..model.controller import Controller
+from ..model.problem import Problem
 from .bellman import System
 
 
 class Setup(NamedTuple):
-    start: Controller  # an admissible law
+    problem: Problem  # as the user posed it
+    start: Controller  # an admissible law, for `problem.known`
     start_is_lqr: bool
     system: System
     method: str

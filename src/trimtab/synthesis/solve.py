@@ -69,6 +69,7 @@ def iterate(
     """
     setup = set_up(problem, method, start, seed)._replace(lookahead=whole(lookahead, "lookahead", 1))
     if samples is not None:
+        problem = problem.known
         states = floats(samples, "samples")
         states = rows(
             states[:, None] if states.ndim == 1 == len(problem.goal) else states, len(problem.goal), "samples"
@@ -90,10 +91,9 @@ def iterate(
 def set_up(problem: Problem, method: str, start: Law | None, seed: int) -> Setup:
     if method not in METHODS:
         raise ProblemError(f"method must be one of {list(METHODS)}, not {method!r}.")
-    system, random = System.of(problem), np.random.default_rng(whole(seed, "seed", 0))
-    default = lqr(problem)
-    law = default if start is None else recorded_law(problem, start)
-    return Setup(law, law.law == default.law, system.above_costs_of(law), method, None, None, random)
+    default, random = lqr(problem), np.random.default_rng(whole(seed, "seed", 0))
+    law, system = (default if start is None else recorded_law(problem, start)).known, System.of(problem.known)
+    return Setup(problem, law, law.law == default.law, system.above_costs_of(law), method, None, None, random)
 
 
 def scheme_of(setup: Setup, critic: Critic | None) -> Scheme:
@@ -139,7 +139,7 @@ def iterates(
 
 def controller_of(setup: Setup, scheme: Scheme, history: list[Iteration]) -> Controller:
     with np.errstate(all="ignore"):
-        return Controller(setup.start.problem, scheme.law_tape(), scheme.value_tape(), tuple(history))
+        return Controller(setup.problem, scheme.law_tape(), scheme.value_tape(), tuple(history))
 
 
 def learn(setup: Setup, critic: Critic | None, progress: Progress) -> Controller:
@@ -169,7 +169,7 @@ def learn(setup: Setup, critic: Critic | None, progress: Progress) -> Controller
     for tries_left in (2, 1, 0):
         learned = controller_of(setup, scheme, history)
         try:
-            result = compare(learned, setup.start, setup.random)
+            result = compare(learned.known, setup.start, setup.random)
         except ProblemError:
             raise SolveError(f"The learned law does not stabilise the goal. {scheme.advice}") from None
         if result.home >= result.start_home or not (tries_left and scheme.practise(setup.system.scaled(result.lost))):
@@ -190,7 +190,7 @@ def _no_worse(learned: Controller, result: Comparison, setup: Setup, advice: str
     """The learned law, or the start where that is as good already."""
     if result.is_no_worse(setup.provable):
         if not setup.provable:  # else the proof reports it
-            integration_error(learned, result.homing)
+            integration_error(learned.known, result.homing)
         return learned
     summary = (
         f"On {result.states} fresh states the learned law brings {result.home} home to the starting law's "
@@ -209,4 +209,4 @@ def evaluate_policy(problem: Problem, policy: Law, critic: Critic | None, tolera
     scheme = scheme_of(setup, critic)
     with np.errstate(all="ignore"):
         scheme.evaluate_start(tolerance)
-        return replace(setup.start, critic=scheme.value_tape())
+        return replace(setup.start, problem=problem, critic=scheme.value_tape())

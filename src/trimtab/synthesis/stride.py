@@ -12,15 +12,14 @@ from ..core.errors import ProblemError
 from ..model.local import local_loop
 from ..model.problem import Problem
 from .bellman import System
-from .lqr import riccati
+from .lqr import regulator
 
 _STEPS_A_TIME_CONSTANT = 12
 _HARMLESS = 0.01  # the share by which holding may raise LQR's cost
 
 
 def with_stride(problem: Problem, system: System) -> System:
-    gain = riccati(problem)[0]
-    local = local_loop(problem, gain, 1e-3)
+    local = local_loop(problem.linear, regulator(problem).gain[:, : problem.order], 1e-3)
     assert local is not None
     stride = min(int(local.time_constant / _STEPS_A_TIME_CONSTANT), 256)
     while stride > 1 and not _cost_of_holding(problem, system, stride) <= 1 + _HARMLESS:
@@ -40,14 +39,14 @@ def with_stride(problem: Problem, system: System) -> System:
 
 def _cost_of_holding(problem: Problem, system: System, stride: int) -> float:
     """The linearised cost with LQR's input held, over that without, averaged over directions."""
-    a, b = problem.linearisation
-    scale = np.r_[system.x_scale, system.u_scale][:, 0]
-    a, b = a * scale[: len(a)] / system.x_scale, b * scale[len(a) :] / system.x_scale
-    weights = problem.quadratic_cost * np.outer(scale, scale) / system.unit
+    (a, b, joint, x_scale, _), order = problem.linear, problem.order
+    scale, gain, factor = np.r_[x_scale, system.u_scale[:, 0]], system.gain[:, :order], system.factor[:order, :order]
+    a, b = a * x_scale / x_scale[:, None], b * scale[order:] / x_scale[:, None]
+    weights = joint * np.outer(scale, scale) / system.unit
     state, cost = np.eye(len(a)), np.zeros_like(a)
     for _ in range(stride):
-        both = np.r_[state, -system.gain]
-        state, cost = a @ state - b @ system.gain, cost + both.T @ weights @ both
+        both = np.r_[state, -gain]
+        state, cost = a @ state - b @ gain, cost + both.T @ weights @ both
     if not np.abs(np.linalg.eigvals(state)).max() < 1:
         return np.inf
-    return np.trace(np.linalg.solve(system.factor.T @ system.factor, solve_discrete_lyapunov(state.T, cost))) / len(a)
+    return np.trace(np.linalg.solve(factor.T @ factor, solve_discrete_lyapunov(state.T, cost))) / len(a)

@@ -76,11 +76,11 @@ def _misses(system: System, v: Array, wanted: Array) -> Array:
     return jnp.where(((v > high) & (wanted >= high)) | ((v < low) & (wanted <= low)), 0, v - wanted)
 
 
-def _disturbances(batch: Batch, z: Array) -> Any:
+def _disturbances(system: System, batch: Batch, z: Array) -> Any:
     """They fade near the goal, where the critic has no room for a cost that never ends."""
     if batch.disturbances is None:
         return 0, 0, 0
-    fading = jax.lax.stop_gradient(jnp.minimum(5 * jnp.abs(z).max(axis=0), 1))
+    fading = jax.lax.stop_gradient(jnp.minimum(5 * jnp.abs(z[: system.order]).max(axis=0), 1))
     return jnp.split(jnp.tile(batch.disturbances, BATCH // DUELS) * fading, [len(z), 2 * len(z)])
 
 
@@ -93,8 +93,9 @@ def _rollout_loss(actor: Array, system: System, objective: Objective, z: Array, 
     opening = jnp.arange(len(objective.steps))[:, None] < jnp.pad(batch.holds, (0, BATCH - DUELS))
 
     def step(z: Array, forced: Array) -> Any:
-        z = tamed(z, objective.steepest / BATCH / (jnp.sqrt((jax.lax.stop_gradient(z) ** 2).sum(axis=0)) + 1e-3))
-        push, noise, slip = _disturbances(batch, z)
+        away = jax.lax.stop_gradient(z[: system.order])
+        z = tamed(z, objective.steepest / BATCH / (jnp.sqrt((away**2).sum(axis=0)) + 1e-3))
+        push, noise, slip = _disturbances(system, batch, z)
         v = act(z + noise)
         applied = jnp.where(forced, openings, jnp.clip(v, *input_limits))
         after, cost, survival = system.transition(z + push, applied + slip, batch.softness, JAX)
@@ -115,7 +116,7 @@ def _rollout_loss(actor: Array, system: System, objective: Objective, z: Array, 
     unlike = jnp.sqrt(1 + _misses(system, inputs, openings) ** 2).sum(axis=1, where=opening[:, None]).sum(axis=0)
     # A lost run has no useful gradient. Leaning it to saturated LQR keeps the edge of the start's basin.
     lost = value > system.failure / 2
-    lqr = jnp.clip(-system.gain.astype(z.dtype) @ system.features(z, JAX)[: len(z)], *input_limits)
+    lqr = jnp.clip(-system.feedback(system.gain.astype(z.dtype), system.features(z, JAX)), *input_limits)
     astray = jnp.where(lost & objective.hunts, jnp.sqrt(1 + _misses(system, inputs[0], lqr) ** 2).sum(axis=0), 0)
     followers = logs + _ASTRAY * astray
     loss = (followers[_FOLLOWERS].sum() + _RIVALRY * (won_by * unlike[_RIVALS]).sum()) / BATCH
@@ -148,7 +149,7 @@ def improve_actor(system: System, objective: Objective, actor: Learner, block: B
         if objective.smoothing is not None:
             z = z.at[:, _TWINS].set(z[:, _LEADERS] + _APART * jnp.sign(batch.nudges))
         gradient, runs = jax.grad(_rollout_loss, has_aux=True)(actor.layers, system, objective, z, batch)
-        unfinished = (runs.survival > 0.5) & (jnp.abs(runs.ends).max(axis=0) > 0.02)
+        unfinished = (runs.survival > 0.5) & (jnp.abs(runs.ends[: system.order]).max(axis=0) > 0.02)
         # Each duel moves to the most surprising start of its own group of lanes.
         best = runs.surprise[_FOLLOWERS].reshape(-1, DUELS).argmax(axis=0)
         grounds = z[:, DUELS * (best + 1) + jnp.arange(DUELS)]

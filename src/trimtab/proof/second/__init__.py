@@ -5,5 +5,6 @@ Floats only choose where to split and which basis to use.
 """
 
 from .checker import Checker
+from .subdivision import Refuted
 
-__all__ = ["Checker"]
+__all__ = ["Checker", "Refuted"]

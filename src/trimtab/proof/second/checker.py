@@ -18,7 +18,7 @@ from .form import Form, combine
 from .inner import Inner
 from .loop import Limits, Loop, shifted
 from .runs import Claim, Disturbances, Failure, Follower
-from .subdivision import Subdivision
+from .subdivision import Subdivision, verdict
 from .zonotope import from_box
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ class Checker:
 
     A box's claim ends in the ellipsoid, so it is worth only as much as `check_ellipsoid`. `cost_residual` is how much
     of a function Q may go uncounted at each step next to the goal. With `disturbances`, the share must be inf.
+    If the goal `drifts`, nothing is subtracted to make it an equilibrium.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Checker:
         settles_in: np.ndarray | None = None,
         *,
         cost_residual: float = 0.0,
+        drifts: bool = False,
     ) -> None:
         problem, factor = controller.problem, np.asarray(ellipsoid.factor, dtype=float)
         self._level, self._share = float(ellipsoid.level), float(ellipsoid.share)
@@ -63,7 +65,7 @@ class Checker:
         )
         with ctx.workprec(_GOAL_BITS):
             try:
-                self._loop = Loop(controller)
+                self._loop = Loop(controller, drifts)
             except Undefined:
                 raise ProofError("The ellipsoid cannot be confirmed: the loop may be undefined at the goal.") from None
             self._inverse = matrix(factor).inv(nonstop=True)
@@ -123,8 +125,8 @@ class Checker:
             for what, (low, high) in (("the limits", limits[i]), ("settles_in", stated[i])):
                 for room in (None if low is None else -low, high):
                     if room is not None and not reach <= room:
-                        verdict = "is refuted" if reach > room * (1 + arb(2) ** -60) else "cannot be confirmed"
-                        raise ProofError(f"The ellipsoid {verdict}: it reaches outside {what} in {name}.")
+                        certain = reach > room * (1 + arb(2) ** -60)
+                        raise verdict("The ellipsoid", certain, f": it reaches outside {what} in {name}.")
             low, high = stated[i]
             if period > 0 and not ((low is None or low <= -seam) and (high is None or high >= seam)):
                 limits[i] = (-seam, seam * (1 - 2.0**-52))  # so that these limits are on the wrapped error
@@ -155,7 +157,7 @@ class Checker:
         if not (np.shape(bound) == (n + 1,) and np.isfinite(bound).all()):
             raise ProofError(f"{subject} cannot be confirmed: its bound needs {n + 1} finite numbers.")
         if not (inside := (self._starts[:, 0] <= box[:, 0]) & (box[:, 1] <= self._starts[:, 1])).all():
-            raise ProofError(f"{subject} is refuted: it reaches outside the limits of {self._names[inside.argmin()]}.")
+            raise verdict(subject, True, f": it reaches outside the limits of {self._names[inside.argmin()]}.")
         row = matrix([np.roll(bound, -1)])
 
         def attempt(piece: np.ndarray) -> Failure | None:

@@ -78,9 +78,11 @@ class Inner:
         """The matrices of V's fall and of its fall less the share of the cost; and the kinks that were met."""
         loop, e = self.loop, self.errors
         near = Expansion(len(e), arb(level).sqrt().upper(), slopes)
-        v = loop.clip(near, _changes(near.run(loop.law, e)))
+        v = loop.clip(near, e, _changes(near.run(loop.law, e)))
         if not all(form.centre.is_zero() for form in v):
             raise Undefined("the trim is outside the input limits")
+        if not loop.keeps_constraints(near, e):
+            raise Undefined("a constraint may be broken")
         motion = self.factor * arb_mat([near.secant(form).entries() for form in _changes(loop.step(near, e, v))])
         joint = arb_mat([near.secant(form).entries() for form in e + v])
         cost = joint.transpose() * loop.weights * joint

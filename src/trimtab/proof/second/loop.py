@@ -24,7 +24,7 @@ Limits = list[tuple[arb | None, arb | None]]  # None for an open side
 class Loop:
     """In terms of e = x - goal and v = u - trim."""
 
-    def __init__(self, controller: Controller) -> None:
+    def __init__(self, controller: Controller, drifts: bool = False) -> None:
         problem = controller.problem
         n = len(problem.goal)
         self.goal, self.trim, self.periods = balls(problem.goal), balls(problem.trim), balls(problem.period)
@@ -34,6 +34,7 @@ class Loop:
             np.where(problem.period[:, None] > 0, [-np.inf, np.inf], problem.x_bounds), self.goal
         )
         self.input_limits = shifted(problem.u_bounds, self.trim)
+        self.limiter, self.constraints = (tape and Program(tape) for tape in (problem.limiter, problem.constraints))
         self.q = None if isinstance(problem.Q, np.ndarray) else Program(problem.Q)  # a function Q, of x
         corner = problem.Q if isinstance(problem.Q, np.ndarray) else np.zeros((n, n))
         self.weights = matrix(np.block([[corner, problem.N], [problem.N.T, problem.R]]))  # of (e, v)
@@ -41,11 +42,20 @@ class Loop:
         exact, zeros = Affine(0), constants([0] * n)
         self.law_at_goal = [cut(form, 0).centre for form in exact.run(self.law, zeros)]
         self.step_at_goal = [cut(form, 0).centre for form in self.step(exact, zeros, constants([0] * len(self.trim)))]
+        if drifts:
+            self.step_at_goal = self.goal
 
     def states(self, e: Sequence[Form]) -> list[Form]:
         return moved(e, self.goal)
 
-    def clip(self, arithmetic: Arithmetic, v: Sequence[Form]) -> list[Form]:
+    def keeps_constraints(self, arithmetic: Arithmetic, e: Sequence[Form]) -> bool:
+        values = arithmetic.run(self.constraints, self.states(e)) if self.constraints else []
+        return all(arithmetic.bounds(value)[1] <= 0 for value in values)
+
+    def clip(self, arithmetic: Arithmetic, e: Sequence[Form], v: Sequence[Form]) -> list[Form]:
+        """Within the rate limits for the error that the law reads, then within the input limits."""
+        if self.limiter:
+            v = moved(arithmetic.run(self.limiter, [*e, *moved(v, self.trim)]), self.trim, -1)
         return [arithmetic.clip(form, *limits) for form, limits in zip(v, self.input_limits, strict=True)]
 
     def step(self, arithmetic: Arithmetic, e: Sequence[Form], v: Sequence[Form]) -> list[Form]:

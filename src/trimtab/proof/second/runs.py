@@ -164,8 +164,11 @@ class Follower:
         priced: bool,
     ) -> _Run:
         loop, e, symbols = self.loop, moved(run.e, turns, -1), affine.symbols
-        wanted = moved(affine.run(loop.law, moved(reading, read_turns, -1)), loop.law_at_goal, -1)
-        v = affine.condensed(loop.clip(affine, wanted), symbols)
+        if not loop.keeps_constraints(Affine(symbols), e):
+            raise _Stuck("break a constraint")
+        reading = moved(reading, read_turns, -1)
+        wanted = moved(affine.run(loop.law, reading), loop.law_at_goal, -1)
+        v = affine.condensed(loop.clip(affine, reading, wanted), symbols)
         left = run.left
         if priced:
             left -= quadratic(loop.weights, e + v)

@@ -15,6 +15,14 @@ _MOST_PIECES = 200_000
 _PROBE_EVERY = 4  # halvings
 
 
+class Refuted(ProofError):
+    """The claim is false, and not just beyond this checker."""
+
+
+def verdict(subject: str, certain: bool, reason: str) -> ProofError:
+    return Refuted(f"{subject} is refuted{reason}") if certain else ProofError(f"{subject} cannot be confirmed{reason}")
+
+
 @dataclass(frozen=True)
 class Subdivision:
     subject: str
@@ -75,8 +83,7 @@ class Subdivision:
         return piece[:, 1] - piece[:, 0] > np.maximum(self.smallest, _FINEST * np.abs(piece).max(axis=1))
 
     def _error(self, point: np.ndarray, reason: str, certain: bool) -> ProofError:
-        verdict = "is refuted" if certain else "cannot be confirmed"
-        return ProofError(f"{self.subject} {verdict} at x - goal = {self.errors(point).tolist()}: {reason}.")
+        return verdict(self.subject, certain, f" at x - goal = {self.errors(point).tolist()}: {reason}.")
 
 
 def _towards(piece: np.ndarray, point: np.ndarray, axes: np.ndarray) -> np.ndarray:
