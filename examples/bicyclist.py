@@ -43,12 +43,12 @@ if __name__ == "__main__":
     games = tt.play(hostile, brain, 200, keep=3)
     print(games, "and the weights", brain.learner.weights)
 
-    figure = Figure(figsize=(7, 3.5), layout="constrained")
+    figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
     for game, path in enumerate(games.paths):
         label = f"game {game + 1}: {'won' if games.won[game] else 'lost'}, {games.corrections[game]} corrections"
-        axes.plot([x[0] for x, _ in path[:40]], label=label)
-    axes.axhspan(-UPRIGHT, UPRIGHT, color="0.93")
-    axes.set(xlabel="step", ylabel="lean", title="Balancing against hostile pushes")
-    axes.legend()
+        axes.plot([x[0] for x, _ in path[:26]], ".-", label=label, zorder=5 - game)
+    axes.axhspan(-UPRIGHT, UPRIGHT, color="0.93", label="upright")
+    axes.set(xlim=(0, 25), xlabel="step", ylabel="lean", title="Balancing against hostile pushes")
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
     figure.savefig("bicyclist.png", dpi=130)

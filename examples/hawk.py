@@ -105,14 +105,15 @@ if __name__ == "__main__":
     games = tt.play(sky([0.5, 0.15, 0.15, 0.05], 0.02), brain, 200, keep=4)
     print(games, "and the weights", brain.learner.weights)
 
-    figure = Figure(figsize=(9, 3.2), layout="constrained")
-    axes = figure.subplots()
-    for game, path in enumerate(games.paths):
+    figure = Figure(figsize=(11, 4), layout="constrained")
+    panels = figure.subplots(2, 2, sharex=True, sharey=True)
+    for game, (axes, path) in enumerate(zip(panels.flat, games.paths, strict=True)):
         hawk, prey = np.array([[x.place, s.place] for x, s in path]).T
-        axes.plot(hawk.real, hawk.imag, ".-", color=f"C{game}", label=f"{games.corrections[game]} corrections")
-        axes.plot(prey.real, prey.imag, ":", prey.real[-1], prey.imag[-1], "x", color=f"C{game}")
-    axes.set(
-        xlim=(-HALF_WIDTH, HALF_WIDTH), ylim=(0, HEIGHT), aspect=1, title="The first four hunts (dotted: the prey)"
-    )
-    figure.legend(loc="outside lower center", ncols=4)
+        axes.plot(hawk.real, hawk.imag, ".-", label="hawk, at each step")
+        axes.plot(prey.real, prey.imag, ".-", markersize=3, label="prey")
+        axes.plot(prey.real[-1], prey.imag[-1], "ko", markersize=10, fillstyle="none", label="catch")
+        axes.set(xlim=(-HALF_WIDTH - 1, HALF_WIDTH + 1), ylim=(0, HEIGHT), aspect=1, xlabel="across", ylabel="height")
+        axes.set_title(f"Hunt {game + 1} (steps: {len(path) - 1}, corrections: {games.corrections[game]})")
+        axes.label_outer()
+    figure.legend(handles=axes.lines, loc="outside lower center", ncols=3, frameon=False)
     figure.savefig("hawk.png", dpi=130)
