@@ -1,102 +1,206 @@
-"""Matplotlib figures. They are made without pyplot, so no window opens and nothing is kept."""
+"""Each plot as a row of panels, which `.plot()` joins into one figure and the report lays out by itself."""
 
-from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
+from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ..core.arrays import Floats
-from ..core.sampling import spread
-from ..model.simulation import Trajectory, simulate
+from ..core.errors import ProblemError
+from ..model.controller import Controller, Iteration
+from ..model.simulation import Trajectory
 from ..proof.certificate import Certificate, percent
+from ..synthesis.lqr import lqr
+from .drawing import (
+    COLOURS,
+    LARGE,
+    MAP,
+    RED,
+    STRIP,
+    Panel,
+    Slice,
+    broken,
+    draw_limits,
+    draw_signal,
+    figure,
+    label,
+    slices,
+)
+from .trials import Trials
 
-if TYPE_CHECKING:
-    from ..model.problem import Problem
-
-_PIXELS, _RUNS, _MOST_SLICES = 400, 4, 6
-
-
-def _label(axes: Any, **labels: str) -> None:
-    """Names come from the user, so a $ in one is not mathematics."""
-    for side, text in labels.items():
-        getattr(axes, f"set_{side}")(text, parse_math=False)
+_FINE, _SMOOTH, _SIMULATED = 320, 128, 90  # pixels a side; the last is shared among the slices
 
 
 def plot_trajectory(run: Trajectory) -> Figure:
-    problem = run.problem
-    names, n = problem.plant.states + problem.plant.inputs, len(problem.goal)
-    figure = Figure(figsize=(7, 0.8 + 1.3 * len(names)), layout="constrained")
-    panels = figure.subplots(len(names), sharex=True)
-    limits, targets = np.r_[problem.x_bounds, problem.u_bounds], np.r_[problem.goal, problem.trim]
-    for i, axes in enumerate(panels):
-        if i < n:
-            axes.plot(*_broken(problem, np.c_[run.t, run.x[:, i]], run.x).T)
-        else:
-            axes.stairs(run.u[:, i - n], run.t, baseline=None, color="C1", linewidth=1.5)
-        axes.axhline(targets[i], color="0.6", linewidth=0.6)
-        shown = axes.get_ylim()
-        for limit in limits[i][np.isfinite(limits[i])] if i not in problem.periodic else ():
-            axes.axhline(limit, color="C3", linestyle="--", linewidth=0.8)
-        axes.set_ylim(shown)
-        _label(axes, ylabel=names[i])
-    _label(panels[-1], xlabel="time" if problem.plant.dt else "step")
-    return figure
+    count = run.x.shape[1] + run.u.shape[1]
+    result = figure([partial(draw_signal, runs=[run], index=i) for i in range(count)], (7, 1.6), columns=1)
+    for axes in result.axes[:-1]:
+        axes.sharex(result.axes[-1])
+        axes.label_outer()
+    return result
 
 
-def _broken(problem: "Problem", points: Floats, states: Floats) -> Floats:
-    """The points with a gap wherever a state wraps."""
-    wraps = ((np.abs(np.diff(states, axis=0)) > problem.period / 2) & (problem.period > 0)).any(axis=1)
-    return np.insert(points, np.flatnonzero(wraps) + 1, np.nan, axis=0)
+def plot_controller(controller: Controller, kind: str) -> Figure:
+    _check(kind, LawPlots.KINDS)
+    return figure(getattr(LawPlots(controller), kind)(), MAP)
 
 
-def plot_region(certificate: Certificate) -> Figure:
-    problem = certificate.controller.problem
-    n = len(problem.goal)
-    pairs: list[Any] = list(pairwise(range(n)))[:_MOST_SLICES] or [(0,)]
-    columns = min(len(pairs), 3)
-    rows = -(-len(pairs) // columns)
-    figure = Figure(figsize=(2.5 + 4.5 * columns, 0.8 + 4.2 * rows), layout="constrained")
-    for place, shown in enumerate(pairs, 1):
-        _draw_slice(figure, figure.add_subplot(rows, columns, place), certificate, list(shown))
-    where = ", in slices through the goal" if n > 2 else ""
-    figure.suptitle(f"Proven region: {percent(certificate.box_fraction)} of the box{where}")
-    return figure
+def plot_certificate(certificate: Certificate, kind: str) -> Figure:
+    _check(kind, ProofPlots.KINDS + LawPlots.KINDS)
+    if kind in LawPlots.KINDS:
+        return plot_controller(certificate.controller, kind)
+    plots = ProofPlots(certificate)
+    if kind == "lqr":
+        rows = zip(plots.region(), plots.simulated(), plots.lqr(), strict=True)
+        return figure([panel for row in rows for panel in row], MAP)
+    alone = kind == "region" and len(plots.slices) == 1
+    result = figure(getattr(plots, kind)(), STRIP if kind == "responses" else LARGE if alone else MAP)
+    if kind == "region":
+        where = ", in slices through the goal" if len(plots.problem.goal) > 2 else ""
+        result.suptitle(f"{percent(certificate.box_fraction)} of the box is proved{where}")
+    return result
 
 
-def _draw_slice(figure: Figure, axes: Any, certificate: Certificate, shown: list[int]) -> None:
-    problem = certificate.controller.problem
-    box, names = problem.domain[shown], [problem.plant.states[i] for i in shown]
+def _check(kind: str, kinds: tuple[str, ...]) -> None:
+    if not isinstance(kind, str) or kind not in kinds:
+        raise ProblemError(f"There is no plot {kind!r:.60}. Choose from {', '.join(map(repr, kinds))}.")
 
-    def states(points: Floats) -> Floats:
-        full = np.tile(problem.goal, (len(points), 1))
-        full[:, shown] = points
-        return full
 
-    ticks = [low + (high - low) * (np.arange(_PIXELS) + 0.5) / _PIXELS for low, high in box]
-    pixels = np.stack(np.meshgrid(*ticks), axis=-1)
-    bounds = np.ma.masked_invalid(certificate.cost_bound(states(pixels.reshape(-1, len(shown)))))
-    if len(shown) == 1:
-        axes.plot(ticks[0], bounds)
-        axes.fill_between(ticks[0], bounds, alpha=0.25)
-        axes.set_xlim(box[0])
-        _label(axes, xlabel=names[0], ylabel="cost bound")
-        return
-    axes.set_facecolor("0.88")
-    image = axes.imshow(
-        bounds.reshape(_PIXELS, _PIXELS),
-        extent=box.ravel(),
-        origin="lower",
-        aspect="auto",
-        vmin=0,
-        interpolation="none",
-    )
-    figure.colorbar(image, label="cost bound (grey: not proved)")
-    candidates = np.r_[problem.goal + problem.opposites, states(spread(box, 64))]
-    for start in candidates[certificate.contains(candidates)][:_RUNS]:
-        run = simulate(certificate.controller, start, certificate.effort.longest_run + 20)
-        axes.plot(*_broken(problem, run.x[:, shown], run.x).T, color="white", linewidth=0.9)
-        axes.plot(*run.x[0, shown], "o", color="white", markersize=5, markeredgecolor="black", clip_on=False)
-    axes.plot(*problem.goal[shown], "*", color="C3", markersize=12, clip_on=False)
-    axes.set(xlim=box[0], ylim=box[1])
-    _label(axes, xlabel=names[0], ylabel=names[1])
+def _top(values: Any) -> float:
+    """The end of a scale that huge values, as where a law fails, do not swamp."""
+    if not len(costs := values.compressed()[values.compressed() > 0]):
+        return 1.0
+    return float(costs[costs <= 10 * np.median(costs)].max())
+
+
+class LawPlots:
+    KINDS = ("law", "value", "convergence")
+
+    def __init__(self, controller: Controller) -> None:
+        self.controller, self.problem = controller, controller.problem
+        self.slices = slices(self.problem)
+
+    def law(self) -> list[Panel]:
+        return [partial(self._input, i, view) for i in range(len(self.problem.trim)) for view in self.slices]
+
+    def value(self) -> list[Panel]:
+        return [partial(self._value, view) for view in self.slices]
+
+    def convergence(self) -> list[Panel]:
+        if len(self.controller.history) < 2:
+            raise ProblemError("This law was not found by iteration, so it has no convergence to show.")
+        history = dict(zip(Iteration._fields, np.transpose(self.controller.history), strict=True))
+        return [partial(self._errors, history), partial(self._regions, history)]
+
+    def _input(self, index: int, view: Slice, axes: Any) -> None:
+        inputs = view.evaluate(lambda x: self.controller(x)[:, index], _SMOOTH)
+        norm = CenteredNorm(self.problem.trim[index])
+        view.draw(axes, inputs, "The law", self.problem.plant.inputs[index], cmap="RdBu_r", norm=norm)
+        if len(view.shown) == 1:
+            draw_limits(axes, self.problem.u_bounds[index])
+
+    def _value(self, view: Slice, axes: Any) -> None:
+        values = view.evaluate(self.controller.value, _SMOOTH)
+        view.draw(axes, values, "The value (an estimate)", "cost to go", top := _top(values))
+        if len(view.shown) == 2:
+            levels = top * np.linspace(0.1, 1, 7) ** 2
+            axes.contour(*view.ticks(len(values)), values, levels, colors="white", linewidths=0.5, alpha=0.6)
+
+    def _errors(self, history: dict[str, Floats], axes: Any) -> None:
+        names = {"change": "largest relative change", "error": "fitting error c", "error_limit": "limit on c"}
+        for (field, name), colour in zip(names.items(), COLOURS, strict=False):
+            if (positive := np.isfinite(history[field]) & (history[field] > 0)).any():
+                axes.semilogy(np.where(positive, history[field], np.nan), ".-", markersize=3, color=colour, label=name)
+        self._by_iterate(axes, "Change and error of the value")
+
+    def _regions(self, history: dict[str, Floats], axes: Any) -> None:
+        names = {"region_fixed": "this iterate's law", "region_evolving": "the laws so far, in turn"}
+        for (field, name), colour in zip(names.items(), COLOURS, strict=False):
+            axes.plot(history[field], ".-", markersize=3, color=colour, label=name)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        self._by_iterate(axes, "Estimated sublevel set (share of the box)")
+
+    def _by_iterate(self, axes: Any, title: str) -> None:
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+        if axes.lines:
+            axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2, frameon=False, fontsize="small")
+        label(axes, title=title, xlabel="iterate")
+
+
+class ProofPlots:
+    """`tick` is called often while simulating, and may raise."""
+
+    KINDS = ("region", "lqr", "responses", "bound")
+
+    def __init__(self, certificate: Certificate, tick: Callable[[], None] = lambda: None) -> None:
+        self.certificate, self.problem = certificate, certificate.controller.problem
+        self.slices, self.trials = slices(self.problem), Trials(certificate, tick)
+
+    def region(self) -> list[Panel]:
+        return [partial(self._region, i) for i in range(len(self.slices))]
+
+    def simulated(self) -> list[Panel]:
+        return [partial(self._simulated, self.certificate.controller, "This law", i) for i in range(len(self.slices))]
+
+    def lqr(self) -> list[Panel]:
+        return [partial(self._simulated, self.rival, "LQR", i) for i in range(len(self.slices))]
+
+    def responses(self) -> list[Panel]:
+        draw = partial(draw_signal, runs=self.trials.responses, settles_in=self.certificate.settles_in)
+        return [partial(draw, index=i) for i in range(len(self.problem.goal) + len(self.problem.trim))]
+
+    def bound(self) -> list[Panel]:
+        return [self._against_cost, self._ratios]
+
+    @cached_property
+    def rival(self) -> Controller:
+        try:
+            return lqr(self.problem)
+        except ProblemError as error:
+            raise ProblemError(f"There is no LQR to compare with. {error}") from None
+
+    @cached_property
+    def _bounds(self) -> list[Any]:
+        return [view.evaluate(self.certificate.cost_bound, _FINE) for view in self.slices]
+
+    def _region(self, index: int, axes: Any) -> None:
+        view, bounds = self.slices[index], self._bounds[index]
+        view.draw(axes, bounds, "Proved (grey: not proved)", "cost bound", _top(bounds))
+        if (box := self.certificate.settles_in) is not None and len(view.shown) == 2:
+            x, y = box[view.shown]
+            axes.plot(x[[0, 1, 1, 0, 0]], y[[0, 0, 1, 1, 0]], color=RED, linewidth=1, zorder=3)
+        if len(self.problem.goal) == 2:  # above that, a run leaves its slice at once
+            edge = [withStroke(linewidth=2.4, foreground="white")]
+            for run, colour in zip(self.trials.responses, COLOURS, strict=True):
+                axes.plot(*broken(self.problem, run.x, run.x).T, color=colour, linewidth=1.1, path_effects=edge)
+                axes.plot(*run.x[0], "o", color=colour, markeredgecolor="white", clip_on=False, zorder=3)
+
+    def _simulated(self, law: Controller, name: str, index: int, axes: Any) -> None:
+        view, bounds = self.slices[index], self._bounds[index]
+        pixels = int(_SIMULATED / len(self.slices) ** 0.5)
+        simulated = view.evaluate(lambda x: self.trials.runs(law, self.problem.error(x)).cost, pixels)
+        top = _top(bounds if len(view.shown) == 2 else simulated)  # pictures share their colours with the proof's
+        view.draw(axes, simulated, f"{name}, simulated (grey: fails)", "simulated cost", top)
+
+    def _against_cost(self, axes: Any) -> None:
+        sample = self.trials.sample
+        axes.plot(sample.cost, sample.bound, ".", color=COLOURS[0], markersize=4, alpha=0.7)
+        axes.axline((0, 0), slope=1, color=RED, linestyle="--", linewidth=0.9, label="bound = cost")
+        axes.set(xlim=(0, None), ylim=(0, None))
+        axes.legend(loc="lower right", frameon=False)
+        label(axes, title="Each point is a start in the region", xlabel="simulated cost", ylabel="cost bound")
+
+    def _ratios(self, axes: Any) -> None:
+        ratios = np.sort(self.trials.ratios)
+        axes.plot(ratios, np.arange(1, len(ratios) + 1) / len(ratios), color=COLOURS[0], drawstyle="steps-post")
+        axes.axvline(1, color=RED, linestyle="--", linewidth=0.9)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.set_ylim(0, 1.02)
+        if len(ratios) and ratios[-1] > 10:
+            axes.set_xscale("log")
+        label(axes, title="How tight the bound is", xlabel="cost bound / simulated cost", ylabel="starts at or below")
