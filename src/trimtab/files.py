@@ -5,8 +5,10 @@ import os
 import secrets
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -51,11 +53,18 @@ def save(thing: Saved, path: str | os.PathLike[str]) -> None:
         raise FileError(f"save(thing, path) takes a Plant, Problem, Controller or Certificate, not {thing!r:.60}.")
     arrays: dict[str, Any] = {}
     header = json.dumps({"format": FORMAT, "version": VERSION, "content": encode(thing, arrays)})
+    with replacing(path) as file:
+        np.savez_compressed(file, header=np.frombuffer(header.encode(), np.uint8), **arrays)
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A new file, which takes the place of `path` only if the block ends well."""
     target = Path(path).expanduser().resolve()
     draft = target.with_name(f".trimtab-{secrets.token_hex(8)}.tmp")
     try:
         with draft.open("xb") as file:
-            np.savez_compressed(file, header=np.frombuffer(header.encode(), np.uint8), **arrays)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +17,10 @@ from ..core.slopes import Local, Neighbourhood, middle, stacked
 from ..core.stages import Staged
 from ..core.tape import Tape
 from .problem import Problem
+from .shown import Shown
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Iteration(NamedTuple):
@@ -37,7 +41,7 @@ class Iteration(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Controller:
+class Controller(Shown):
     """The law u = clip(trim + law(e) - law(0)), where e is x - goal, wrapped.
 
     It gives exactly the trim at the goal, and never passes an input limit.
@@ -126,6 +130,12 @@ class Controller:
     def _finish(self) -> list[list[float]]:
         """For each input: law(0), the trim, and its limits."""
         return np.c_[self._law.one(0 * self.problem.goal), self.problem.trim, self.problem.u_bounds].tolist()
+
+    def plot(self, kind: str = "law") -> Figure:
+        """The "law", its "value" or the "convergence" of its learning. Above two states, slices through the goal."""
+        from ..output.plots import plot_controller
+
+        return plot_controller(self, kind)
 
     def __reduce__(self) -> Any:
         return Controller, (self.problem, self.law, self.critic, self.history)

@@ -64,12 +64,20 @@ def recorded_law(problem: Problem, policy: Controller | Callable[..., Any]) -> C
     return Controller(problem, problem.of_error(tape), build(n, lambda recorder, e: [0.0]))
 
 
-def costs(controller: Controller, e: Floats, tolerance: float = np.inf, within_limits: bool = True) -> Runs:
+def costs(
+    controller: Controller,
+    e: Floats,
+    tolerance: float = np.inf,
+    within_limits: bool = True,
+    tick: Callable[[], None] = lambda: None,
+    longest_run: int = 0,
+) -> Runs:
     """Each start's total cost, inf if it does not come home.
 
     This is the paper's policy evaluation, V_{j+1}(x) = U + V_j(x+) from V_0 = 0, which sums the run, and its
     test: stop when V_{j+1} - V_j <= tolerance. That alone stops too early where Q is semidefinite or the
     loop slow, so the run must also be near the goal, and the linearised loop's cost is added for the rest.
+    Where runs are known to be slow, it waits `longest_run` steps more before it gives one up.
     """
     problem, loop = controller.problem, admissible(controller)
 
@@ -80,7 +88,7 @@ def costs(controller: Controller, e: Floats, tolerance: float = np.inf, within_l
         return home
 
     patience = int(min((10 if tolerance == np.inf else 25) * loop.time_constant + 50, 50_000))
-    runs = run_home(controller, e, is_home, patience, within_limits=within_limits)
+    runs = run_home(controller, e, is_home, patience + longest_run, tick, within_limits)
     runs.cost[~runs.home] = np.inf
     runs.cost[runs.home] += ((runs.last[runs.home] @ loop.factor.T) ** 2).sum(axis=1)
     return runs

@@ -16,6 +16,7 @@ from ..core.sampling import spread
 from ..core.symbols import Recorder, Symbol, build
 from ..core.tape import Tape
 from ..core.tracing import compare, trace
+from .shown import Shown
 
 MAX_STATES, MAX_INPUTS, MAX_SUBSTEPS = 32, 8, 1024
 
@@ -23,7 +24,7 @@ Names = int | Sequence[str]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Plant:
+class Plant(Shown):
     """A recorded model. Make one with `Plant.continuous` or `Plant.discrete`."""
 
     tape: Tape  # (x, u) to dx/dt, or to the next state

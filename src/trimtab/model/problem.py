@@ -19,6 +19,7 @@ from ..core.tracing import compare, trace
 from . import arguments, checks, equilibrium
 from .integration import with_enough_substeps
 from .plant import Plant
+from .shown import Shown
 from .uncertainty import Uncertainty, spelled_out
 
 _CHECKED_POINTS = 2048
@@ -29,7 +30,7 @@ def _constant(method: Callable[[Any], Floats]) -> cached_property[Floats]:
     return cached_property(wraps(method)(lambda self: frozen(method(self))))
 
 
-class Problem:
+class Problem(Shown):
     """Bring `plant` to `goal` within the limits, at least total cost.
 
     A step costs e'Qe + v'Rv + 2e'Nv, with e = x - goal and v = u - trim; there is no factor dt. `Q` and `R`

@@ -15,6 +15,7 @@ from ..core.sampling import within
 from .controller import Controller
 from .plant import Plant
 from .problem import Problem
+from .shown import Shown
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,7 +24,7 @@ Signal = ArrayLike | Callable[[int], ArrayLike] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Trajectory:
+class Trajectory(Shown):
     """One run: `x` has a row more than `u`. Once the plant is undefined, the rest is NaN and the cost inf."""
 
     problem: Problem

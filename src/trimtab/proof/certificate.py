@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from ..core.arrays import Floats, named, rows, vector
 from ..core.sampling import within
 from ..model.controller import Controller
+from ..model.shown import Shown
 from .ellipsoid import Ellipsoid
 from .tree import Tree
 
@@ -29,6 +30,10 @@ _CHUNK = 2**15  # states looked up at a time, so that their arrays stay in the c
 def percent(share: float) -> str:
     """Rounded down, since it is a lower bound."""
     return _digits(100 * share, ROUND_FLOOR, 3) + "%"
+
+
+def rounded_up(bound: float) -> str:
+    return _digits(bound, ROUND_CEILING)
 
 
 def ranges(names: tuple[str, ...], box: Floats) -> str:
@@ -55,7 +60,7 @@ class Effort(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Certificate:
+class Certificate(Shown):
     """A proof for `controller`, whose `claim` holds under its `assumptions`."""
 
     controller: Controller
@@ -184,11 +189,11 @@ class Certificate:
         ]
         return tuple(said)
 
-    def plot(self) -> Figure:
-        """The region and its cost bound, with a few runs. Above two states, slices through the goal."""
-        from ..output.plots import plot_region
+    def plot(self, kind: str = "region") -> Figure:
+        """The "region", that beside "lqr", some "responses", the "bound" against the cost, or a controller's plot."""
+        from ..output.plots import plot_certificate
 
-        return plot_region(self)
+        return plot_certificate(self, kind)
 
     def __repr__(self) -> str:
         outlook = self.effort.outlook
