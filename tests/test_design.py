@@ -29,6 +29,7 @@ def test_the_swing_up(tmp_path):
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert result.stderr == "" and "of the box" in result.stdout and "\x1b" not in result.stdout
     assert (tmp_path / "new/pendulum.png").read_bytes().startswith(b"\x89PNG")
+    assert "Not rechecked" in (tmp_path / "new/pendulum.html").read_text(encoding="utf-8")
 
     certificate = tt.load(tmp_path / "new/pendulum.trimtab")
     problem = certificate.controller.problem

@@ -19,6 +19,7 @@ from .online.robot import Brain as Brain
 from .online.robot import World as World
 from .online.robot import hats as hats
 from .online.robot import play as play
+from .output.report import report as report
 from .pipeline import design as design
 from .proof.certificate import Certificate as Certificate
 from .proof.certify import certify as certify

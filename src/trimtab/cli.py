@@ -19,6 +19,9 @@ from .core.progress import Progress, silent
 
 if TYPE_CHECKING:
     from .model.problem import Problem
+    from .proof.certificate import Certificate
+
+_REPORTING = 10.0  # seconds for the report, once the user has set a limit or pressed Ctrl-C
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -31,24 +34,58 @@ def main() -> None:
 @app.command()
 def design(
     file: Annotated[Path, typer.Argument(help="A Python file that defines `problem`. It is run.")],
-    out: Annotated[Path, typer.Option(help="The folder for NAME.trimtab and NAME.png.")] = Path(),
-    seconds: Annotated[float | None, typer.Option(help="Stop after this long, with what is proved.")] = None,
+    out: Annotated[Path, typer.Option(help="The folder for NAME.trimtab, NAME.png and NAME.html.")] = Path(),
+    seconds: Annotated[float | None, typer.Option(help="Save what is proved after this long.")] = None,
     seed: Annotated[int, typer.Option(help="The seed for learning.")] = 0,
+    report: Annotated[bool, typer.Option(help="Write the report. After --seconds it gets 10 s more.")] = True,
+    recheck: Annotated[bool, typer.Option(help="Prove it again for the report, however long that takes.")] = False,
 ) -> None:
-    """Learn a law, prove its region and cost bound, and save both with a picture."""
+    """Learn a law, prove its region and cost bound, and save both with a picture and a report."""
     began = time.monotonic()
     with _plain_messages():
+        if recheck and not report:
+            raise ProblemError("--recheck is for the report. Without one, run `trimtab recheck` on the saved file.")
         problem = _problem_in(file)
         _prepare(out)
         from . import files, pipeline
+        from .output.report import report as write_report
         from .output.summary import summary
 
         with _progress() as progress:
             certificate = pipeline.design(problem, seconds=seconds, seed=seed, progress=progress)
-        saved, picture = _unused(out, file.stem)
+        saved, picture, page = _unused(out, file.stem, ".trimtab", ".png", ".html")
         files.save(certificate, saved)
         certificate.plot().savefig(picture, dpi=130)
-    typer.echo(f"{summary(certificate)}\nSaved        {saved} and {picture}, after {time.monotonic() - began:.0f} s")
+        typer.echo(summary(certificate))
+        typer.echo(f"Saved        {saved} and {picture}, after {time.monotonic() - began:.0f} s")
+        if report:
+            hurried = certificate.effort.stopped == "interrupted" or (seconds is not None and not recheck)
+            limit = _REPORTING if hurried else None
+            with _progress() as progress:
+                write_report(certificate, page, recheck=recheck and not hurried, seconds=limit, progress=progress)
+            typer.echo(f"Report       {page}, {'rechecked' if recheck and not hurried else 'without a recheck'}")
+
+
+@app.command()
+def report(
+    file: Annotated[Path, typer.Argument(help="A saved certificate. No code in it is run.")],
+    out: Annotated[Path, typer.Option(help="The folder for NAME.html.")] = Path(),
+    recheck: Annotated[bool, typer.Option(help="Prove it again, which may take as long as its search.")] = True,
+    lqr: Annotated[bool, typer.Option(help="Simulate LQR for comparison.")] = True,
+    seconds: Annotated[float | None, typer.Option(help="Leave out what is not done in about this long.")] = None,
+) -> None:
+    """Write one offline HTML page about a saved certificate. Exits with 1 if its recheck fails."""
+    with _plain_messages():
+        certificate = _certificate_in(file)
+        _prepare(out)
+        from .output.report import report as write_report
+
+        (page,) = _unused(out, file.stem, ".html")
+        with _progress() as progress:
+            write_report(
+                certificate, page, title=file.stem, recheck=recheck, lqr=lqr, seconds=seconds, progress=progress
+            )
+    typer.echo(f"Saved {page}")
 
 
 @app.command()
@@ -60,11 +97,7 @@ def recheck(
 ) -> None:
     """Prove a saved certificate again. Exits with 1 if its claim is false or cannot be confirmed."""
     with _plain_messages():
-        from . import files
-        from .proof.certificate import Certificate
-
-        if not isinstance(certificate := files.load(file), Certificate):
-            raise FileError(f"{file} holds a {type(certificate).__name__}, not a Certificate.")
+        certificate = _certificate_in(file)
         from .proof import recheck as proof
 
         with _progress() as progress:
@@ -107,6 +140,15 @@ def _problem_in(file: Path) -> "Problem":
     return names["problem"]
 
 
+def _certificate_in(file: Path) -> "Certificate":
+    from . import files
+    from .proof.certificate import Certificate
+
+    if not isinstance(certificate := files.load(file), Certificate):
+        raise FileError(f"{file} holds a {type(certificate).__name__}, not a Certificate.")
+    return certificate
+
+
 def _prepare(folder: Path) -> None:
     """Fail now, and not after the proof, if nothing can be saved."""
     try:
@@ -116,10 +158,10 @@ def _prepare(folder: Path) -> None:
         raise FileError(f"Cannot write in the folder {folder}: {error.strerror}.") from None
 
 
-def _unused(folder: Path, stem: str) -> list[Path]:
+def _unused(folder: Path, stem: str, *suffixes: str) -> list[Path]:
     """Names that overwrite nothing: an earlier proof may have taken an hour."""
     for count in itertools.count(1):
-        paths = [folder / f"{stem}{f'-{count}' * (count > 1)}{suffix}" for suffix in (".trimtab", ".png")]
+        paths = [folder / f"{stem}{f'-{count}' * (count > 1)}{suffix}" for suffix in suffixes]
         if not any(path.exists() for path in paths):
             break
     return paths
