@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from flint import arb
@@ -21,6 +21,10 @@ from ..core.symbols import Recorder, Symbol, build
 from ..core.tape import Tape
 from .problem import Problem
 from .running import Running
+from .shown import Shown
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Iteration(NamedTuple):
@@ -41,7 +45,7 @@ class Iteration(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Controller:
+class Controller(Shown):
     """The law u = clip(trim + law(e) - law(0)), where e is x - goal, wrapped.
 
     It gives exactly the trim at the goal, and never passes an input limit. Where there are constants or a memory, e is
@@ -226,6 +230,12 @@ class Controller:
     @cached_property
     def _limits(self) -> list[list[float]]:
         return np.c_[self.problem.trim, self.problem.u_bounds, self.problem.input_steps].tolist()
+
+    def plot(self, kind: str = "law") -> Figure:
+        """The "law", its "value" or the "convergence" of its learning. Above two states, slices through the goal."""
+        from ..output.plots import plot_controller
+
+        return plot_controller(self, kind)
 
     def __reduce__(self) -> Any:
         return Controller, (self.problem, self.law, self.critic, self.history)

@@ -18,6 +18,7 @@ from ..core.symbols import Recorder, Symbol, build
 from ..core.tape import Tape
 from ..core.tracing import compare, trace
 from . import arguments
+from .shown import Shown
 
 MAX_STATES, MAX_INPUTS, MAX_SUBSTEPS = 32, 8, 1024
 MAX_CONSTANTS = 6  # parameters and setpoints together
@@ -28,7 +29,7 @@ Measure = Callable[..., Any] | Sequence[str | int]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Plant:
+class Plant(Shown):
     """A recorded model. Make one with `Plant.continuous` or `Plant.discrete`."""
 
     tape: Tape  # (x, u, p) to dx/dt, or to the next state

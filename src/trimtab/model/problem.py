@@ -28,6 +28,7 @@ from .observer import observer as designed_observer
 from .plant import Plant, Ranges
 from .riccati import Linear
 from .schedule import Constants, Schedule
+from .shown import Shown
 from .uncertainty import Uncertainty, spelled_out
 
 _CHECKED_POINTS = 2048
@@ -37,7 +38,7 @@ def _constant(method: Callable[[Any], Floats]) -> cached_property[Floats]:
     return cached_property(wraps(method)(lambda self: frozen(method(self))))
 
 
-class Problem:
+class Problem(Shown):
     """Bring `plant` to `goal` within the limits, at least total cost.
 
     A step costs e'Qe + v'Rv + 2e'Nv, with e = x - goal and v = u - trim; there is no factor dt. `Q` and `R`

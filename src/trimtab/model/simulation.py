@@ -16,6 +16,7 @@ from .controller import Controller
 from .plant import Plant
 from .problem import Problem
 from .running import Running
+from .shown import Shown
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,7 +25,7 @@ Signal = ArrayLike | Callable[[int], ArrayLike] | Mapping[str, Any] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Trajectory:
+class Trajectory(Shown):
     """One run: `x` has a row more than `u`. Once the plant is undefined, the rest is NaN and the cost inf."""
 
     problem: Problem  # for the last parameters and setpoints

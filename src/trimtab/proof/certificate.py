@@ -15,6 +15,7 @@ from ..core.arrays import Floats, named, rows
 from ..core.errors import ProblemError
 from ..model.controller import Controller
 from ..model.problem import Problem
+from ..model.shown import Shown
 from .ellipsoid import Ellipsoid
 from .tree import Tree
 
@@ -30,6 +31,10 @@ _CHUNK = 2**15  # states looked up at a time, so that their arrays stay in the c
 def percent(share: float) -> str:
     """Rounded down, since it is a lower bound."""
     return _digits(100 * share, ROUND_FLOOR, 3) + "%"
+
+
+def rounded_up(bound: float) -> str:
+    return _digits(bound, ROUND_CEILING)
 
 
 def ranges(names: tuple[str, ...], box: Floats) -> str:
@@ -71,7 +76,7 @@ class Effort(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Certificate:
+class Certificate(Shown):
     """A proof for `controller`, whose `claim` holds under its `assumptions`."""
 
     controller: Controller
@@ -237,11 +242,11 @@ class Certificate:
         ]
         return tuple(said)
 
-    def plot(self) -> Figure:
-        """The region and its cost bound, with a few runs. Above two states, slices through the goal."""
-        from ..output.plots import plot_region
+    def plot(self, kind: str = "region") -> Figure:
+        """The "region", that beside "lqr", some "responses", the "bound" against the cost, or a controller's plot."""
+        from ..output.plots import plot_certificate
 
-        return plot_region(self)
+        return plot_certificate(self, kind)
 
     def __repr__(self) -> str:
         outlook = self.effort.outlook
