@@ -14,6 +14,7 @@ from .model.problem import Problem as Problem
 from .model.simulation import Trajectory as Trajectory
 from .model.simulation import simulate as simulate
 from .model.uncertainty import Uncertainty as Uncertainty
+from .online.adaptive import AdaptiveController as AdaptiveController
 from .online.learner import OnlineLearner as OnlineLearner
 from .online.robot import Brain as Brain
 from .online.robot import World as World

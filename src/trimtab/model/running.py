@@ -59,22 +59,19 @@ class Running:
         plain = type(y) is np.ndarray and y.shape == (self._outputs,) and y.dtype == float
         return values if plain and math.isfinite(sum(values := y.tolist())) else vector(y, self._outputs, "y").tolist()
 
-    def _input(self, y: list[float]) -> list[float]:
-        state = self._extension.known_state(y, self._memory) + self._constants
-        return self.controller.input_once(state, self._targets)
-
     def _sample(self, y: list[float]) -> Floats:
-        u = self._input(y)
-        self._remember(y, u)
+        u, self._memory = self.decide(y, self._memory)
         return np.array(u)
 
-    def _remember(self, y: list[float], u: list[float]) -> None:
+    def decide(self, y: list[float], memory: list[float]) -> tuple[list[float], list[float]]:
+        """The input and the next memory, with nothing changed."""
         extension = self._extension
-        if extension.memory:
-            memory = extension.staged_update.one(y + self._memory + u + self._constants)
+        u = self.controller.input_once(extension.known_state(y, memory) + self._constants, self._targets)
+        if memory:
+            memory = extension.staged_update.one(y + memory + u + self._constants)
             if not math.isfinite(sum(memory)):
                 raise ProblemError(f"The observer is undefined or has diverged, at y = {y}. Start it again.")
-            self._memory = memory
+        return u, memory
 
     def __repr__(self) -> str:
         return f"<Running: {named(self._extension.memory_names, self._memory) or 'no memory'}>"

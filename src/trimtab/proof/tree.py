@@ -74,6 +74,23 @@ class Tree:
         """From below."""
         return sum(float(np.diff(boxes)[..., 0].prod(axis=1).sum()) for boxes, _ in self.cells()) * (1 - 1e-9)
 
+    def covers(self, box: Floats) -> bool:
+        """Whether all of this box of errors is proved."""
+        wanted, waiting = box.tolist(), [(0, self.box.tolist())]
+        while waiting:
+            node, cell = waiting.pop()
+            if (axis := int(self.axes[node])) < 0:
+                if self._rows[node] < 0:
+                    return False
+                continue
+            (low, high), first = cell[axis], 2 * int(self._splits[node]) + 1
+            cut = (low + high) / 2
+            if wanted[axis][0] < cut:
+                waiting.append((first, [*cell[:axis], [low, cut], *cell[axis + 1 :]]))
+            if wanted[axis][1] >= cut:
+                waiting.append((first + 1, [*cell[:axis], [cut, high], *cell[axis + 1 :]]))
+        return bool(((self.box[:, 0] <= box[:, 0]) & (box[:, 1] <= self.box[:, 1])).all())
+
     def cost_bound(self, e: Floats) -> Floats:
         """For rows in the box; inf outside the proven cells."""
         leaves, n = np.zeros(len(e), np.int32), len(self.box)
