@@ -80,7 +80,7 @@ def rewritten(path, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda h, a: h.update(version=2), "version 2, newer.*Upgrade"),
+        (lambda h, a: h.update(version=3), "version 3, newer.*Upgrade"),
         (lambda h, a: h.update(format="other"), "not a trimtab file"),
         (lambda h, a: h["content"].pop("tree"), "damaged"),
         (lambda h, a: h["content"].update(kind="os.system"), "damaged"),
