@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 _REPORTING = 10.0  # seconds for the report, once the user has set a limit or pressed Ctrl-C
 
+_Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Prove on this Dask scheduler's workers.")]
+_Checkpoint = Annotated[bool, typer.Option(help="Log the work in the folder, so that the same command resumes it.")]
+
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
@@ -39,6 +42,8 @@ def design(
     seed: Annotated[int, typer.Option(help="The seed for learning.")] = 0,
     report: Annotated[bool, typer.Option(help="Write the report. After --seconds it gets 10 s more.")] = True,
     recheck: Annotated[bool, typer.Option(help="Prove it again for the report, however long that takes.")] = False,
+    cluster: _Cluster = None,
+    checkpoint: _Checkpoint = True,
 ) -> None:
     """Learn a law, prove its region and cost bound, and save both with a picture and a report."""
     began = time.monotonic()
@@ -48,13 +53,18 @@ def design(
         problem = _problem_in(file)
         _prepare(out)
         from . import files, pipeline
+        from .cluster import connected
         from .output.report import report as write_report
         from .output.summary import summary
 
-        with _progress() as progress:
-            certificate = pipeline.design(problem, seconds=seconds, seed=seed, progress=progress)
-        saved, picture, page = _unused(out, file.stem, ".trimtab", ".png", ".html")
-        files.save(certificate, saved)
+        log = out / f"{file.stem}.{pipeline.fingerprint(problem)[:8]}-{seed}.checkpoint" if checkpoint else None
+        with _resuming(log):
+            with connected(cluster) as executor, _progress() as progress:
+                certificate = pipeline.design(
+                    problem, seconds=seconds, seed=seed, executor=executor, checkpoint=log, progress=progress
+                )
+            saved, picture, page = _unused(out, file.stem, ".trimtab", ".png", ".html")
+            files.save(certificate, saved)
         certificate.plot().savefig(picture, dpi=130)
         typer.echo(summary(certificate))
         typer.echo(f"Saved        {saved} and {picture}, after {time.monotonic() - began:.0f} s")
@@ -64,6 +74,37 @@ def design(
             with _progress() as progress:
                 write_report(certificate, page, recheck=recheck and not hurried, seconds=limit, progress=progress)
             typer.echo(f"Report       {page}, {'rechecked' if recheck and not hurried else 'without a recheck'}")
+
+
+@app.command()
+def certify(
+    file: Annotated[Path, typer.Argument(help="A saved certificate or controller. No code in it is run.")],
+    out: Annotated[Path, typer.Option(help="The folder for the new certificate.")] = Path(),
+    seconds: Annotated[float | None, typer.Option(help="Save what is proved after this long.")] = None,
+    cluster: _Cluster = None,
+    checkpoint: _Checkpoint = True,
+) -> None:
+    """Give a saved certificate more time, or prove a saved controller. The file itself is left as it is."""
+    with _plain_messages():
+        from . import files, pipeline
+        from .cluster import connected
+        from .model.controller import Controller
+        from .output.summary import summary
+        from .proof import certify as proof
+        from .proof.certificate import Certificate
+
+        if not isinstance(earlier := files.load(file), Certificate | Controller):
+            raise FileError(f"{file} holds a {type(earlier).__name__}, not a Certificate or a Controller.")
+        _prepare(out)
+        log = out / f"{file.stem}.{pipeline.fingerprint(earlier)[:8]}.checkpoint" if checkpoint else None
+        with _resuming(log):
+            with connected(cluster) as executor, _progress() as progress:
+                certificate = proof.certify(
+                    earlier, seconds=seconds, executor=executor, checkpoint=log, progress=progress
+                )
+            (saved,) = _unused(out, file.stem, ".trimtab")
+            files.save(certificate, saved)
+    typer.echo(f"{summary(certificate)}\nSaved        {saved}")
 
 
 @app.command()
@@ -156,6 +197,16 @@ def _prepare(folder: Path) -> None:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise FileError(f"Cannot write in the folder {folder}: {error.strerror}.") from None
+
+
+@contextmanager
+def _resuming(checkpoint: Path | None) -> Iterator[None]:
+    """The checkpoint goes only if the block, which saves the certificate, ends well."""
+    if checkpoint and checkpoint.exists():
+        typer.echo(f"Resuming     {checkpoint}")
+    yield
+    if checkpoint:
+        checkpoint.unlink(missing_ok=True)
 
 
 def _unused(folder: Path, stem: str, *suffixes: str) -> list[Path]:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from ..model.evaluation import integration_error, settling_steps
 from ..model.simulation import check_controller
 from . import pilots
 from .certificate import Certificate, Effort
+from .checkpoint import Log, Place, logging
 from .ellipsoid import Ellipsoid
 from .goal import prove_near_goal
 from .ladder import climb, has_ladder
@@ -33,10 +35,11 @@ _MERGING = 1.5e-6  # seconds a split, kept back for making the tree
 
 
 def certify(
-    controller: Controller,
+    controller: Controller | Certificate,
     *,
     seconds: float | None = None,
     executor: Executor | None = None,
+    checkpoint: Place | None = None,
     progress: Progress = silent,
 ) -> Certificate:
     """Prove where this very controller works, and what it costs there.
@@ -45,11 +48,19 @@ def certify(
     Ctrl-C, it returns what is proved so far. Cells go to `executor`, by default a thread for each core.
     Raises ProofError if not even a neighbourhood of the goal can be proved. If the problem has an
     uncertainty, the claim holds under it, and with parameters or setpoints, for all of their values.
+
+    Given a certificate, it goes on from there and keeps all that is proved. Given a `checkpoint` file, it logs
+    its work there, and first takes up any that is logged. Both are trusted as they are, until `recheck`.
     """
     started = time.monotonic()
+    earlier = None
+    if isinstance(controller, Certificate):
+        earlier, controller = controller.flat, controller.controller
     check_controller(controller)
     deadline = None if seconds is None else started + positive(seconds, "seconds")
-    return replace(_certify(controller.flat, started, deadline, executor, progress), controller=controller)
+    with logging(checkpoint, "rounds") as log:
+        certificate = _certify(controller.flat, earlier, started, deadline, executor, log, progress)
+    return replace(certificate, controller=controller)
 
 
 def _first_layer(controller: Controller) -> tuple[Ellipsoid, Floats | None]:
@@ -68,25 +79,35 @@ def _first_layer(controller: Controller) -> tuple[Ellipsoid, Floats | None]:
 
 
 def _certify(
-    controller: Controller, started: float, deadline: float | None, executor: Executor | None, progress: Progress
+    controller: Controller,
+    earlier: Certificate | None,
+    started: float,
+    deadline: float | None,
+    executor: Executor | None,
+    log: Log,
+    progress: Progress,
 ) -> Certificate:
     problem = controller.problem
     try:
-        ellipsoid, box = _first_layer(controller)
+        ellipsoid, box = (earlier.ellipsoid, earlier.settling) if earlier else _first_layer(controller)
     except ProblemError as error:
         raise ProofError(str(error)) from None
     with running(controller, ellipsoid, executor) as run:
-        if ellipsoid.share == np.inf:
+        run.log = log
+        if ellipsoid.share == np.inf and not earlier:
             progress("Proving", 0.0, "where it settles")
             ellipsoid, box = prove_settling(problem, ellipsoid, run, settling_steps(controller))
         run.deadline = deadline
-        search = _Search(controller, ellipsoid, run, started, progress)
+        search = _Search(controller, ellipsoid, earlier, run, started, progress)
         try:
             stopped = search.prove()
         except TimeoutError:
             stopped = "time"
         except KeyboardInterrupt:
+            if log.replaying:  # a certificate now would hold less than the checkpoint does
+                raise
             stopped = "interrupted"
+    log.save()
     try:
         certificate = search.certificate(stopped, box)
     except KeyboardInterrupt:  # merging an hour's cells takes many seconds, and one Ctrl-C must not lose them
@@ -105,11 +126,20 @@ class _Search:
     """What it holds is proved, wherever `prove` is interrupted."""
 
     def __init__(
-        self, controller: Controller, ellipsoid: Ellipsoid, run: Runner, started: float, progress: Progress
+        self,
+        controller: Controller,
+        ellipsoid: Ellipsoid,
+        earlier: Certificate | None,
+        run: Runner,
+        started: float,
+        progress: Progress,
     ) -> None:
         self.controller, self.ellipsoid, self.run = controller, ellipsoid, run
         self.started, self.progress = started, progress
-        self.ledger, self.longest = Ledger(controller.problem.box), 0
+        self.ledger, self.longest = Ledger(controller.problem.box), earlier.effort.longest_run if earlier else 0
+        self.earlier_work = earlier.effort.cell_steps if earlier else 0
+        # Earlier cells, until the ledger holds them all.
+        self.inherited = earlier.tree if earlier and len(earlier.tree.bounds) else None
         self.pilots: pilots.Pilots | None = None
         self.growth: list[tuple[int, float]] = []  # the work and the proven share, round by round
 
@@ -117,19 +147,23 @@ class _Search:
         """Returns why it stopped."""
         problem, run, settling = self.controller.problem, self.run, settling_steps(self.controller)
         self.progress("Proving", 0.0, "compiling")
-        if len(problem.goal) <= FEW_STATES and not (problem.uncertainty or problem.constants):
+        if len(problem.goal) <= FEW_STATES and not (problem.uncertainty or problem.constants or self.inherited):
             self._briefly(raise_level(problem, self.ellipsoid, run, settling))
         self.pilots = flown = pilots.fly(self.controller, pilots.starts(problem), self.ellipsoid, 2 * settling, run)
-        self.longest = int(flown.steps[flown.home].max(initial=0))
+        self.longest = int(flown.steps[flown.home].max(initial=self.longest))
         paving = Paving(problem, self.ellipsoid, flown, run, 3 * self.longest // 2 + settling, self.ledger)
         if has_ladder(problem):
             self._briefly(climb(problem, self.ellipsoid, paving.atlas, run, paving.most_steps))
+        if self.inherited:
+            self.progress("Proving", self._spent(self.started), "reading the cells")
+            paving.adopt(self.inherited)
+            self.inherited = None
         for _ in paving.rounds():
-            self.growth.append((run.work, paving.proved_share))
+            self.growth.append((self.earlier_work + run.work, paving.proved_share))
             self.progress("Proving", self._spent(self.started), f"{paving.proved_share:.2%} of the box")
             if not paving.frontier.has_wanted and paving.frontier.gain <= _ENOUGH * paving.proved_share:
                 return "finished"
-            if run.deadline is None and self._spent(self.started) >= 1:
+            if run.deadline is None and self._spent(self.started) >= 1 and not run.log.replaying:
                 return "work"
             run.check_time(_MERGING * self.ledger.splits)
         return "memory" if len(paving.frontier) else "finished"
@@ -139,7 +173,9 @@ class _Search:
         for self.ellipsoid in rounds:
             compiled_at = compiled_at or time.monotonic()
             self.progress("Proving", self._spent(self.started), "near the goal")
-            if self._spent(compiled_at) > _NEAR_SHARE:
+            # The clock may decide this, so it is logged: a resumed search must take the same turn.
+            enough = self._spent(compiled_at) > _NEAR_SHARE
+            if self.run.log.answer("enough near the goal", partial(list, [enough]))[0]:
                 break
 
     def _spent(self, since: float) -> float:
@@ -151,10 +187,9 @@ class _Search:
         self.progress("Proving", 1.0, "merging the cells")
         simulated = None if self.pilots is None else float(self.pilots.home[: pilots.EVEN].mean())
         outlook = None if stopped in ("finished", "memory") else _outlook(self.growth, simulated)
-        effort = Effort(stopped, self.run.work, self.longest, simulated, outlook, None)
-        return Certificate(
-            self.controller, self.ellipsoid, settling, self.ledger.tree(room(self.controller.problem)), effort
-        )
+        effort = Effort(stopped, self.earlier_work + self.run.work, self.longest, simulated, outlook, None)
+        tree = self.inherited or self.ledger.tree(room(self.controller.problem))
+        return Certificate(self.controller, self.ellipsoid, settling, tree, effort)
 
 
 def _outlook(growth: list[tuple[int, float]], simulated: float | None) -> float | None:
