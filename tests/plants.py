@@ -205,3 +205,15 @@ EXACT = {
         (2, 2, 2), 2, 2,
     ),
 }  # fmt: skip
+
+
+def saturated():
+    """One state, whose basin is (-1, 4)."""
+    return tt.lqr(discrete(lambda x, u: 1.25 * x + u, x_bounds=(-5, 5), u_bounds=(-1, 0.25)))
+
+
+def same_proof(a, b):
+    def parts(c):
+        return *c.ellipsoid, c.tree.axes, c.tree.priced, c.tree.bounds, c.effort.cell_steps
+
+    return all(map(np.array_equal, parts(a), parts(b)))

@@ -13,6 +13,7 @@ ROOT = Path(__file__).parents[1]
         ("docs/models.md", "[1.] [[0.685"),
         ("docs/methods.md", "nan"),
         ("docs/proof.md", "sample 11, x1 = 5.1642"),
+        ("docs/long-proofs.md", "True True"),
         ("docs/report.md", "next level = 1.25 * level + flow"),
         ("docs/adaptation.md", "won 1000 of 1000"),
     ],

@@ -11,6 +11,7 @@ from ..model.controller import Controller
 from ..model.evaluation import settling_steps
 from ..model.rollout import run_home
 from ..proof.atlas import Atlas
+from ..proof.crew import Crew
 from ..proof.ellipsoid import Ellipsoid
 from ..proof.goal import prove_near_goal
 from ..proof.kernel import Outcome
@@ -50,7 +51,7 @@ def prove_handover(controller: Controller, expected: Floats) -> Handover:
         return Handover(controller, ellipsoid, boxes, np.zeros((0, len(problem.goal) + 1)))
     with ThreadPoolExecutor(1) as thread:  # the other cores are left to the control loop
         run, most_steps = (
-            Runner(Loop.of(controller, ellipsoid), thread),
+            Runner(Loop.of(controller, ellipsoid), Crew(thread, 1)),
             int(runs.steps[runs.home].max()) + settling,
         )
         results, bounds = try_boxes(problem, boxes, ellipsoid, Atlas.blank(problem.box), run, most_steps)

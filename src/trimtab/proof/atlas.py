@@ -124,22 +124,24 @@ class Atlas:
         for axis in range(len(shape)):
             np.cumsum(gaps, axis, out=gaps)
         highest, lowest = [
-            self._cubes(values.astype(np.float32).reshape(shape), extreme)
+            cubes(values.astype(np.float32).reshape(shape), extreme)
             for values, extreme in ((highest, np.maximum), (self.lowest, np.minimum))
         ]
         gaps, highest, lowest = jax.device_put((gaps, highest, lowest))
         return Chart(self.box[:, :1], np.diff(self.box) / self.side, gaps, highest, lowest, self.rungs)
 
-    def _cubes(self, values: Any, extreme: np.ufunc) -> Any:
-        widths = [width for width in _WIDTHS if width <= max(1, self.side // 4)]
-        cubes = np.empty((len(widths), *values.shape), values.dtype)
-        for level, (width, before) in enumerate(zip(widths, [1, *widths], strict=False)):
-            for axis in range(values.ndim if width > before else 0):
-                grown, old = np.moveaxis(values.copy(), axis, 0), np.moveaxis(values, axis, 0)
-                extreme(old[: before - width], old[width - before :], out=grown[: before - width])
-                values = np.moveaxis(grown, 0, axis)
-            cubes[level] = values
-        return cubes
+
+def cubes(values: Any, extreme: np.ufunc) -> Any:
+    """A chart's extremes, from those of single pixels."""
+    widths = [width for width in _WIDTHS if width <= max(1, len(values) // 4)]
+    levels = np.empty((len(widths), *values.shape), values.dtype)
+    for level, (width, before) in enumerate(zip(widths, [1, *widths], strict=False)):
+        for axis in range(values.ndim if width > before else 0):
+            grown, old = np.moveaxis(values.copy(), axis, 0), np.moveaxis(values, axis, 0)
+            extreme(old[: before - width], old[width - before :], out=grown[: before - width])
+            values = np.moveaxis(grown, 0, axis)
+        levels[level] = values
+    return levels
 
 
 @lru_cache(maxsize=1)

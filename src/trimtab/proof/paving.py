@@ -20,7 +20,7 @@ from .pilots import Pilots, natural
 from .rows import by_rows
 from .rules import ROUNDING
 from .search import Runner
-from .tree import halves
+from .tree import Tree, halves
 
 MOST_SPLITS = 24_000_000  # this bounds the memory
 FEW_STATES = 3
@@ -49,6 +49,20 @@ class Paving:
             self._wanted_above[np.flatnonzero(pilots.home)[:_SCOUTS]] = 0.5 ** (_SCOUTED_DEPTH * n)
             lost = pilots.errors[~pilots.home]
             self._forecast.note(lost, np.full(len(lost), _SCOUTED_DEPTH * n), np.zeros(len(lost), bool))
+
+    def adopt(self, tree: Tree) -> None:
+        """Before any round: start from an earlier search's cells, with its unproved leaves open."""
+        cells = self.frontier.take(1, 1)
+        while len(cells.nodes):  # a level at a time, so that the ledger numbers the nodes as the tree does
+            axes, (proved, bounds) = tree.axes[cells.nodes].astype(int), tree.proofs(cells.nodes)
+            cut, boxes = axes >= 0, cells.boxes[proved]
+            # The ledger's tree multiplies its bounds by the room, which these have already.
+            lowered = bounds / room(self.problem)
+            nodes = self.ledger.add(cells.nodes[cut], axes[cut], cells.nodes[proved], boxes, lowered)
+            self.atlas.add(boxes, bounds)
+            self.proved_share += cells.size[proved].sum()
+            self.frontier.add(cells.rows(~cut & ~proved))
+            cells = self._halved(cells.rows(cut), axes[cut], nodes)
 
     def rounds(self) -> Iterator[None]:
         run, charts = self.run, self.atlas.charts(lambda: self.run.work)

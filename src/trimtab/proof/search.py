@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor, wait
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -15,6 +15,8 @@ from ..core.xla import on_cpu
 from ..model.controller import Controller
 from . import kernel
 from .atlas import Chart
+from .checkpoint import Log
+from .crew import Crew
 from .ellipsoid import Ellipsoid
 from .kernel import Cells, Results
 from .tube import Loop
@@ -32,7 +34,8 @@ class Runner:
     """Sends rounds of cells to an executor, and counts the work."""
 
     loop: Loop
-    executor: Executor
+    crew: Crew
+    log: Log = field(default_factory=Log)
     deadline: float | None = None  # on time.monotonic's clock
     work: int = 0  # cell-steps so far
     _steps_a_cell: float = 50.0
@@ -48,7 +51,7 @@ class Runner:
         return splits // 200 if on_cpu() else max(splits // _GPU_GROWTH, kernel.lane_count(self.loop))
 
     def check_time(self, needed: float = 0.0) -> None:
-        if self.deadline is not None and time.monotonic() + needed > self.deadline:
+        if self.deadline is not None and not self.log.replaying and time.monotonic() + needed > self.deadline:
             raise TimeoutError
 
     def __call__(
@@ -56,25 +59,8 @@ class Runner:
     ) -> Results:
         """Raises TimeoutError at the deadline, and the round is then lost."""
         self.check_time()
-        count = len(cells.centre)
-        busy = min(cores(), -(-count // kernel.lane_count(self.loop))) if on_cpu() else 1
-        tasks = busy * -(-count // (busy * kernel.capacity(self.loop)))
-        # Dealt like cards, since neighbours take a similar time.
-        hands = [Cells(*(part[i::tasks] for part in cells)) for i in range(tasks)]
-        futures = [
-            self.executor.submit(kernel.follow, loop or self.loop, chart, hand, most_steps, least_steps)
-            for hand in hands
-        ]
-        try:
-            while wait(futures, timeout=0.02).not_done:
-                self.check_time()
-        finally:
-            for future in futures:
-                future.cancel()
-        results = Results(*(np.empty((count, *part.shape[1:]), part.dtype) for part in futures[0].result()))
-        for i, future in enumerate(futures):
-            for whole, part in zip(results, future.result(), strict=True):
-                whole[i::tasks] = part
+        question = loop or self.loop, chart, cells, (most_steps, least_steps)
+        results = Results(*self.log.answer(question, lambda: self.crew.follow(*question, self.check_time)))
         self.work += int(results.steps.sum())
         self._steps_a_cell = float(results.steps.mean())
         return results
@@ -84,8 +70,9 @@ class Runner:
 def running(controller: Controller, ellipsoid: Ellipsoid, executor: Executor | None) -> Iterator[Runner]:
     """By default on a thread for each core."""
     threads = ThreadPoolExecutor(cores())
+    crew = Crew(executor) if executor else Crew(threads, cores() if on_cpu() else 1)
     try:
         with threadpool_limits(1):  # BLAS's own threads would spin on the cores that these need
-            yield Runner(Loop.of(controller, ellipsoid), executor or threads)
+            yield Runner(Loop.of(controller, ellipsoid), crew)
     finally:
         threads.shutdown(wait=False, cancel_futures=True)

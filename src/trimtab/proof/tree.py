@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..core.arrays import Floats, Ints, frozen
+from ..core.arrays import Bools, Floats, Ints, frozen
 
 PROVED, UNPROVED = -1, -2
 CHUNK = 2**14  # nodes whose boxes are made at a time
@@ -58,14 +58,18 @@ class Tree:
         rows[self.axes == UNPROVED] = -1
         return rows
 
+    def proofs(self, nodes: Ints) -> tuple[Bools, Floats]:
+        """Which of these nodes are proved leaves, and the bounds of those."""
+        proved = (self.axes[nodes] < 0) & (self._rows[nodes] >= 0)
+        return proved, self.bounds[self._rows[nodes[proved]]]
+
     def cells(self) -> Iterator[tuple[Floats, Floats]]:
         """The proven boxes and their bounds, some thousands at a time."""
         waiting = [(np.zeros(1, np.int32), self.box[None])]
         while waiting:
             nodes, boxes = waiting.pop()
-            cut = self.axes[nodes] >= 0
-            proved = ~cut & (self._rows[nodes] >= 0)
-            yield boxes[proved], self.bounds[self._rows[nodes[proved]]]
+            cut, (proved, bounds) = self.axes[nodes] >= 0, self.proofs(nodes)
+            yield boxes[proved], bounds
             nodes, boxes = children(self._splits[nodes[cut]]), halves(boxes[cut], self.axes[nodes[cut]])
             waiting += [(nodes[i : i + CHUNK], boxes[i : i + CHUNK]) for i in range(0, len(nodes), CHUNK)]
 
