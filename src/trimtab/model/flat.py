@@ -72,6 +72,9 @@ class Flattening:
         limits[:n] = np.where(boxed, problem.x_bounds, _OPEN)
         limits[self.gaps] = np.outer(_GAP_LIMIT * problem.x_scale, [-1, 1])[: len(gaps)]
         origin = extension.origin([*problem.goal, *problem.trim])
+        widths = np.diff(domain)[:, 0]
+        if not self.observed:  # the box is wider by the goal's travel, but nothing past a limit is ever proved
+            widths[:n] = np.minimum(widths[:n], np.diff(problem.x_bounds)[:, 0])
         return {
             "plant": self.flat_plant(plant),
             **self._cost(),
@@ -86,6 +89,7 @@ class Flattening:
             "constants": self.count,
             "limiter": self._limiter(),
             "clipping": np.where(still[n:, None], problem.u_bounds, _OPEN),
+            "widths": widths,
             "target_doubt": self._doubt(),
             "finer": lambda: self.flat_plant(problem.finer_plant) if problem.finer_plant else None,
         }

@@ -284,6 +284,11 @@ class Problem(Shown):
         return named(self.plant.states[self.order :], self.goal[self.order :] + errors)
 
     @_constant
+    def widths(self) -> Floats:
+        """Of a box that holds the region, for each state that moves. A flat box may be wider than it needs to be."""
+        return 2 * self.x_scale[: self.order]
+
+    @_constant
     def clipping(self) -> Floats:
         """The input limits, but for those that `limiter` keeps."""
         return self.u_bounds

@@ -170,9 +170,8 @@ class Certificate(Shown):
 
     @property
     def box_fraction(self) -> float:
-        """A proven lower bound on the region's share of the domain, which is widened by any travel of the goal."""
-        problem = self.flat.controller.problem
-        return self.volume / float(np.prod(2 * problem.x_scale[: problem.order])) * (1 - 1e-12)
+        """A proven lower bound on the region's share of the domain. Within the limits, a moving goal widens that."""
+        return self.volume / float(np.prod(self.flat.controller.problem.widths)) * (1 - 1e-12)
 
     @property
     def claim(self) -> str:
