@@ -101,9 +101,19 @@ def _recorded(recorder: Recorder) -> Any:
     return run
 
 
+def _shortened(layers: np.ndarray) -> np.ndarray:
+    """With a wide network's hidden weights rounded to 16 bits, so that C holds the very same law in half the flash."""
+    layers = layers.astype(float)
+    if layers.shape[1] >= 32:
+        for weights in layers[1:-1, :, :-1]:
+            step = 2.0 ** np.frexp(np.abs(weights).max() / 32767)[1]
+            weights[:] = np.rint(weights / step) * step
+    return layers
+
+
 def actor_tape(system: System, layers: np.ndarray, pinned: float) -> Tape:
     def body(recorder: Recorder, e: list[Symbol]) -> Any:
-        act = actor(system, layers.astype(float), pinned, NUMPY, _recorded(recorder))
+        act = actor(system, _shortened(layers), pinned, NUMPY, _recorded(recorder))
         return (act(system.symbolic(e)) * system.u_scale)[:, 0]
 
     return build(len(system.goal), body)
