@@ -1,0 +1,77 @@
+"""From e to the input, within its limits."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+from flint import arb, fmpq
+
+from ...core.arrays import Floats
+from ...core.atoms import collapse
+from ...core.errors import ProblemError
+from ...core.rounding import NUMPY, Accuracy, rounding_error
+from ...core.slopes import above
+from ...core.symbols import Recorder, Symbol, build
+from ...core.tape import Tape
+from ...model.controller import Controller
+from .function import HEADROOM, Function
+from .reading import Reading
+
+_PERIODIC = 1e-9  # radians: the most by which a period may miss whole turns of a sine, for the law to count as joined
+
+
+def _phase_gap(law: Tape, state: int, period: float) -> float:
+    """The most that a sine or cosine changes when the state moves by its period; inf if anything else reads it."""
+    atoms, gap = collapse(law), 0.0
+    for op, args in [*atoms.definitions, ("copy", tuple(atoms.outputs))]:
+        for weight in filter(None, (arg.get(state) for arg in args)):
+            if op not in ("sin", "cos"):
+                return math.inf
+            phase = arb(fmpq(weight.numerator, weight.denominator)) * period
+            gap = max(gap, above(abs(phase - 2 * arb.pi() * round(float(phase) / math.tau))))
+    return gap
+
+
+class Law:
+    """`tt_law`, from e to u, and how far `tt_read` and it together are from the controller in real arithmetic."""
+
+    def __init__(self, controller: Controller, reading: Reading) -> None:
+        problem, precision = controller.problem, reading.precision
+        self.controller, self.reading = controller, reading
+        self.limits = np.array([(precision.above(low), precision.below(high)) for low, high in problem.u_bounds])
+        for name, (low, high) in zip(problem.plant.inputs, self.limits, strict=True):
+            if low > high:
+                raise ProblemError(f"No {precision.dtype} number lies within the limits of {name}.")
+        self._far = precision.largest / HEADROOM  # the error of a value this large has no bound anyway
+        self.trim = np.clip([precision.nearest(trim) for trim in problem.trim], *self.limits.T)
+        self._shifts = [float(t) - value.centre for t, value in zip(problem.trim, controller.at_goal, strict=True)]
+        self._gaps = np.zeros(len(problem.goal))
+        for i in problem.periodic:
+            self._gaps[i] = _phase_gap(controller.law, i, float(problem.period[i]))
+        self.function = Function("law", build(len(problem.goal), self._clipped), precision)
+
+    def _clipped(self, recorder: Recorder, e: list[Symbol]) -> list[Symbol]:
+        inputs = []
+        for v, shift, limits in zip(recorder.inline(self.controller.law, e), self._shifts, self.limits, strict=True):
+            u = recorder.linear([1], [v], float(shift))
+            for limit in limits[0], -limits[1]:
+                u = recorder.linear([-1], [recorder.apply("max", u, limit) if limit > -self._far else u])
+            inputs.append(u)
+        return inputs
+
+    @property
+    def seam(self) -> Floats:
+        """For a state at whose seam the law may jump: the distance within which C may take the other side."""
+        return np.where(self._gaps > _PERIODIC, self.reading.overshoot, 0)
+
+    @cached_property
+    def error(self) -> Floats:
+        """At x, or where there is a `seam`, at some state within that distance of x."""
+        reading, bounds = self.reading, self.controller.problem.u_bounds
+        error = self.function.error(reading.errors_box, reading.error + self.seam)
+        if gap := self._gaps[self._gaps <= _PERIODIC].sum():
+            exact = dict.fromkeys(NUMPY, Accuracy(0)) | dict.fromkeys(("sin", "cos"), Accuracy(0, 2 * gap))
+            error += rounding_error(self.function.tape, reading.errors_box, 0, accuracy=exact, boxes=256)
+        error += [above(abs(shift - float(shift))) for shift in self._shifts]
+        error += np.where(np.abs(self.limits) < self._far, np.abs(self.limits - bounds), 0).max(axis=1)
+        return np.minimum(error, np.diff(bounds)[:, 0]) * (1 + 2.0**-40)

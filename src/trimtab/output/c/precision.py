@@ -1,0 +1,74 @@
+"""The floating-point formats that C is written for."""
+
+import math
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.errors import ProblemError
+
+
+class Precision(NamedTuple):
+    """An IEEE 754 format."""
+
+    dtype: str
+    c_type: str
+    suffix: str  # of a literal
+    bits: int
+    digits: int  # binary ones
+
+    @property
+    def unit(self) -> float:
+        return 2.0**-self.digits
+
+    @property
+    def smallest(self) -> float:
+        return float(np.finfo(self.dtype).smallest_normal)
+
+    @property
+    def largest(self) -> float:
+        return float(np.finfo(self.dtype).max)
+
+    def nearest(self, number: float) -> float:
+        if not abs(number) <= self.largest:
+            raise ProblemError(f"The constant {number:g} does not fit in {self.dtype}.")
+        return float(np.array(number, self.dtype))
+
+    def below(self, number: float) -> float:
+        """The highest finite value that is at most `number`."""
+        value = np.array(min(max(number, -self.largest), self.largest), self.dtype)
+        return float(np.nextafter(value, value.dtype.type(-np.inf)) if float(value) > number else value)
+
+    def above(self, number: float) -> float:
+        return -self.below(-number)
+
+    def head(self, number: float) -> float:
+        """The number to half of the digits, so that its product with a small whole number is exact."""
+        fraction, exponent = math.frexp(number)
+        return math.ldexp(round(fraction * 2 ** (self.digits // 2)), exponent - self.digits // 2)
+
+    def rounding(self, size: float) -> float:
+        """The most that rounding moves a number of this size."""
+        return math.ldexp(self.unit, math.frexp(size)[1] - 1) + self.smallest
+
+    def literal(self, number: float) -> str:
+        """In hexadecimal, which alone C99 promises to read exactly, unless it is a small whole number."""
+        value = self.nearest(number)
+        if value.is_integer() and abs(value) < 2**24:
+            return f"{value:.1f}{self.suffix}"
+        return re.sub(r"\.?0*p", "p", value.hex()) + self.suffix
+
+    def word(self, number: float) -> str:
+        """The literal of the number's bits."""
+        return f"{int(np.array(number, self.dtype).view(f'uint{self.bits}')):#x}u"
+
+
+SINGLE, DOUBLE = Precision("float32", "float", "f", 32, 24), Precision("float64", "double", "", 64, 53)
+
+
+def precision_of(dtype: Any) -> Precision:
+    for precision in SINGLE, DOUBLE:
+        if str(getattr(dtype, "__name__", dtype)) == precision.dtype:
+            return precision
+    raise ProblemError(f'dtype must be "float32" or "float64", not {dtype!r:.60}.')
