@@ -20,6 +20,8 @@ from .online.robot import Brain as Brain
 from .online.robot import World as World
 from .online.robot import hats as hats
 from .online.robot import play as play
+from .output.c.export import Export as Export
+from .output.c.export import export_c as export_c
 from .output.report import report as report
 from .pipeline import design as design
 from .proof.certificate import Certificate as Certificate

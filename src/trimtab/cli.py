@@ -105,6 +105,22 @@ def recheck(
     typer.echo(f"{certificate.claim}\n{result}")
 
 
+@app.command()
+def export(
+    file: Annotated[Path, typer.Argument(help="A saved controller or certificate.")],
+    out: Annotated[Path, typer.Option(help="The folder for NAME.h and NAME.c.")] = Path(),
+    name: Annotated[str | None, typer.Option(help="Of the files and functions; by default the file's.")] = None,
+    dtype: Annotated[str, typer.Option(help="float32 or float64.")] = "float32",
+    region_bytes: Annotated[int, typer.Option(help="The most flash for the region's cells.")] = 8192,
+) -> None:
+    """Write the law, and a test for its proved region, as C99, with a bound on its rounding error."""
+    with _plain_messages():
+        from . import files
+        from .output.c.export import export_c
+
+        typer.echo(export_c(files.load(file), out, name=name or file.stem, dtype=dtype, region_bytes=region_bytes))
+
+
 @contextmanager
 def _plain_messages() -> Iterator[None]:
     """Warnings and the errors that a user can mend, without tracebacks."""
