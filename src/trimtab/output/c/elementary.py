@@ -158,7 +158,11 @@ def _constants(precision: Precision) -> dict[str, object]:
     }
     for name, exact in ("pi", _PI), ("ln2", _LN2):
         head = precision.head(float(exact))
-        numbers |= {f"{name}_head": head, f"{name}_tail": float(exact - Fraction(head)), f"per_{name}": float(1 / exact)}
+        numbers |= {
+            f"{name}_head": head,
+            f"{name}_tail": float(exact - Fraction(head)),
+            f"per_{name}": float(1 / exact),
+        }
     words = {"sign": -0.0, "one": 1, "twenty": 20, "root_half": math.sqrt(0.5), "infinity": math.inf, "nan": math.nan}
     terms = {name: [precision.literal(c) for c in coefficients] for name, coefficients in series(precision).items()}
     return {

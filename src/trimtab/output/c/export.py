@@ -21,7 +21,7 @@ from .law import Law
 from .precision import SINGLE, precision_of
 from .reading import Reading
 from .region import Region
-from .text import array, comment, identifier, labels
+from .text import array, comment, identifier, labels, wrapped
 
 _NOTABLE = 0.01  # of an input's half-range: an error bound above this is worth a warning
 _SPARE = 1.01  # a proof leaves this room, since the bound for its own problem may come out a little different
@@ -62,21 +62,22 @@ class Export:
         """The same in sentences, as in the header."""
         problem, name = self.controller.problem, self.name
         states, (_, measurement, actuator) = problem.plant.states, problem.disturbances
-        spans = ", ".join(f"{s} from {low:.9g} to {high:.9g}" for s, (low, high) in zip(states, self.holds_in, strict=True))
+        spans = ", ".join(f"{s} from {low} to {high}" for s, (low, high) in zip(states, self.holds_in, strict=True))
         said = [
             f"Rounding, that of the state included, moves the input by at most "
             f"({named(problem.plant.inputs, self.error * 1.0001)}), for {spans}."
         ]
         said += [
-            f"The law may jump where {states[i]} wraps. Within {self.seam[i] * 1.01:.3g} of there, it may take either side."
+            f"The law may jump where {states[i]} wraps. Within {self.seam[i] * 1.01:.3g} of there, "
+            "it may take either side."
             for i in np.flatnonzero(self.seam)
         ]
         if self.region_share is not None:
             covered = (self.error <= actuator).all() and (self.seam <= measurement).all()
             said += [
                 f"{name}_can_engage keeps {percent(self.region_share)} of the proved volume.",
-                "The proof covers this rounding while the state stays in those ranges. Only the rest of its uncertainty "
-                "is left for real disturbances."
+                "The proof covers this rounding while the state stays in those ranges. Only the rest of its "
+                "uncertainty is left for real disturbances."
                 if covered
                 else "The proof is of the law in real arithmetic, and does not cover this rounding.",
             ]
@@ -128,16 +129,18 @@ def export_c(
 
 def _source(prefix: str, law: Law, region: Region | None) -> str:
     precision, m = law.reading.precision, len(law.trim)
-    real, finite = precision.c_type, " && ".join(f"tt_finite(v[{j}])" for j in range(m))
+    real, literal, macro = precision.c_type, precision.literal, prefix.upper()
+    within = [f"v[{j}] >= {literal(low)} && v[{j}] <= {literal(high)}" for j, (low, high) in enumerate(law.limits)]
     parts = [
         law.reading.source,
         law.function.source,
-        array("tt_real", "tt_trim", map(precision.literal, law.trim)),
+        array("tt_real", "tt_trim", map(literal, law.trim)),
         f"""int {prefix}_control(const {real} *x, {real} *u) {{
     tt_real e[{law.function.tape.inputs}], v[{m}];
     const int readable = tt_read(x, e);
     tt_law(e, v);
-    const int flag = !readable ? {prefix.upper()}_BAD_STATE : {finite} ? 0 : {prefix.upper()}_UNDEFINED;
+{wrapped(f"const int defined = {' && '.join(within)};", 4)}
+    const int flag = !readable ? {macro}_BAD_STATE : defined ? 0 : {macro}_UNDEFINED;
     for (int j = 0; j < {m}; ++j) u[j] = flag ? tt_trim[j] : v[j];
     return flag;
 }}""",

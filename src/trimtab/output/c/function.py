@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from ...core.arrays import Floats
 from ...core.rounding import rounding_error
-from ...core.symbols import Recorder, Symbol, build
 from ...core.table import Table
 from ...core.tape import Node, Tape
 from .elementary import accuracy
@@ -35,10 +34,42 @@ def _sum(terms: Sequence[str], runs: list[slice]) -> str:
     return " + ".join(f"({' + '.join(terms[run])})" for run in runs)
 
 
+def _as_summed(tape: Tape) -> Tape:
+    """With a node for each run. Equal runs stay apart, since a compiler may round them differently."""
+    nodes: list[Node] = []
+
+    def add(node: Node) -> int:
+        nodes.append(node)
+        return tape.inputs + len(nodes) - 1
+
+    def apply(node: Node, args: list[int]) -> int:
+        if len(runs := _runs(len(node.weights))) < 2:
+            return add(node._replace(args=tuple(args)))
+        parts = tuple(add(Node("linear", tuple(args[run]), node.weights[run])) for run in runs)
+        return add(Node("linear", parts, (1.0,) * len(parts), node.bias))
+
+    outputs = tape.run(range(tape.inputs), apply)
+    return Tape(tape.inputs, tuple(nodes), tuple(outputs))
+
+
 def _short_step(weights: Floats) -> float | None:
     """The power of two of which these are all 16-bit multiples, if there is one."""
     step = 2.0 ** math.frexp(np.abs(weights).max() / 32767.5)[1]
     return step if 1 / HEADROOM <= step <= 1 and not (weights % step).any() else None
+
+
+def rounding_in(precision: Precision, tape: Tape, box: ArrayLike, input_error: ArrayLike, boxes: int) -> Floats:
+    """`rounding_error` for C that adds just as the tape does."""
+    return rounding_error(
+        tape,
+        box,
+        precision.unit,
+        accuracy=accuracy(precision),
+        input_error=input_error,
+        smallest=precision.smallest,
+        largest=precision.largest / HEADROOM / 2,
+        boxes=boxes,
+    )
 
 
 class Function:
@@ -49,26 +80,7 @@ class Function:
 
     def error(self, box: Floats, input_error: ArrayLike, boxes: int = 4096) -> Floats:
         """For each output, a bound on |C - real| for real inputs in `box` that arrive within `input_error`."""
-        precision = self.precision
-        return rounding_error(
-            build(self.tape.inputs, self._as_summed),
-            box,
-            precision.unit,
-            accuracy=accuracy(precision),
-            input_error=input_error,
-            smallest=precision.smallest,
-            largest=precision.largest / HEADROOM / 2,
-            boxes=boxes,
-        )
-
-    def _as_summed(self, recorder: Recorder, inputs: list[Symbol]) -> list[Symbol]:
-        def apply(node: Node, args: list[Symbol]) -> Symbol:
-            if len(runs := _runs(len(node.weights))) < 2:
-                return recorder.record(node._replace(args=tuple(arg.index for arg in args)))
-            parts = [recorder.linear(node.weights[run], args[run]) for run in runs]
-            return recorder.linear([1] * len(parts), parts, node.bias)
-
-        return self.tape.run(inputs, apply)
+        return rounding_in(self.precision, _as_summed(self.tape), box, input_error, boxes)
 
     @cached_property
     def source(self) -> str:
@@ -80,6 +92,7 @@ class _Writer:
         self.name, self.tape, self.literal = name, tape, precision.literal
         self.nodes = dict(enumerate(tape.nodes, tape.inputs))
         self.values = {i: f"in[{i}]" for i in range(tape.inputs)}
+        self.written: set[int] = set()  # by layers
         self.definitions: list[str] = []
         self.statements: list[str] = []
         self.helpers: dict[object, str] = {}
@@ -93,7 +106,7 @@ class _Writer:
 
     def source(self) -> str:
         for index, node in self.nodes.items():
-            if index in self.values:
+            if index in self.written:
                 continue
             if node.op == "linear" and len(self.sums[node.args]) >= _LANES:
                 self.layer(self.sums[node.args], node.args)
@@ -102,7 +115,9 @@ class _Writer:
                 self.values[index] = f"v{index}"
         self.statements += [f"out[{k}] = {self.values[i]};" for k, i in enumerate(self.tape.outputs)]
         body = "\n".join(wrapped(statement, 4) for statement in ["(void)in;", *self.statements])
-        return "\n\n".join([*self.definitions, f"static void {self.name}(const tt_real *in, tt_real *out) {{\n{body}\n}}"])
+        return "\n\n".join(
+            [*self.definitions, f"static void {self.name}(const tt_real *in, tt_real *out) {{\n{body}\n}}"]
+        )
 
     def expression(self, node: Node) -> str:
         args = [self.values[i] for i in node.args]
@@ -139,6 +154,7 @@ class _Writer:
         self.statements += [f"tt_real y{first}[{width}];", f"{loop}({data}, {self.arrays[args]}, y{first});"]
         self.arrays[tuple(results)] = f"y{first}"
         self.values |= {index: f"y{first}[{k}]" for k, index in enumerate(results)}
+        self.written.update(members, results)
 
     def loop(self, count: int, width: int, short: bool, squashed: bool) -> str:
         """Each sum is written out, so that the loop over the sums is the innermost, which compilers vectorise."""

@@ -42,7 +42,7 @@ class Law:
         for name, (low, high) in zip(problem.plant.inputs, self.limits, strict=True):
             if low > high:
                 raise ProblemError(f"No {precision.dtype} number lies within the limits of {name}.")
-        self._far = precision.largest / HEADROOM  # the error of a value this large has no bound anyway
+        self._far = precision.largest / HEADROOM  # a limit beyond this is only checked: an input past it overflows
         self.trim = np.clip([precision.nearest(trim) for trim in problem.trim], *self.limits.T)
         self._shifts = [float(t) - value.centre for t, value in zip(problem.trim, controller.at_goal, strict=True)]
         self._gaps = np.zeros(len(problem.goal))

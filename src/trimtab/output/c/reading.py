@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 
 from ...core.arrays import Floats
-from ...core.rounding import rounding_error
 from ...core.tape import Node, Tape
 from ...model.problem import Problem
+from .function import rounding_in
 from .precision import Precision
 from .text import wrapped
 
@@ -64,8 +64,7 @@ class Reading:
         )
         slack = 2.0**-50 * np.abs(self.box[i]).max() * np.array([-1, 1])
         box = [self.errors_box[i] + (goal + turns * period) + slack, (turns, turns)]
-        options = {"input_error": [self._rounded[i], 0], "smallest": precision.smallest, "largest": precision.largest}
-        return float(rounding_error(Tape(2, nodes, (5,)), box, precision.unit, boxes=1, **options)[0])  # type: ignore[arg-type]
+        return float(rounding_in(precision, Tape(2, nodes, (5,)), box, [self._rounded[i], 0], boxes=1)[0])
 
     @property
     def source(self) -> str:

@@ -144,13 +144,15 @@ class Region:
         factor = ellipsoid.factor / math.sqrt(ellipsoid.level)
         tape = build(len(factor), lambda r, e: [r.linear([1] * len(e), [v * v for v in r.layer(factor, e)])])
         function = Function("level", tape, self.precision)
-        sides = np.array([self.precision.below(side) for side in np.linalg.norm(np.linalg.inv(factor), axis=1)])
-        reach = (sides + error) * (1 + 2.0**-40)
-        # `contains` leaves room for its own rounding, and the state must not be past a seam.
-        room = float(np.linalg.norm(np.abs(factor) @ (2.0**-38 * reach + 2 * self.problem.error_doubt))) + 2.0**-30
+        period, doubt = self.problem.period, self.problem.error_doubt
+        to_seams = np.where(period > 0, period / 2 - 2 * (error + doubt), np.inf)
+        widths = np.minimum(np.linalg.norm(np.linalg.inv(factor), axis=1), to_seams)
+        sides = np.array([self.precision.below(width) for width in widths])
+        reach = (np.abs(sides) + error) * (1 + 2.0**-40)
+        # `contains` leaves room for its own rounding.
+        room = float(np.linalg.norm(np.abs(factor) @ (2.0**-38 * reach + 2 * doubt))) + 2.0**-30
         most = max(1 - room, 0) ** 2 - function.error(np.outer(reach, [-1, 1]), error, boxes=1)[0]
-        clear = (reach < self.problem.period / 2)[list(self.problem.periodic)].all()
-        return function, sides, self.precision.below(most) if most > 0 and clear else 0.0
+        return function, sides, self.precision.below(most) if most > 0 else 0.0
 
     def _tree_source(self) -> list[str]:
         halves, tree, literal = np.concatenate(self._halves), self.certificate.tree, self.precision.literal
