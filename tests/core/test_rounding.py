@@ -30,6 +30,17 @@ def test_the_bound_holds_against_exact_arithmetic(name, moved):
             assert (bound < (np.inf if moved else 1e-9)).all()
 
 
+@pytest.mark.parametrize("name", TAPES)
+def test_small_boxes_where_the_bound_is_sharp(name):
+    tape, random = TAPES[name], np.random.default_rng(0)
+    for width in np.geomspace(1e-3, 3, 8):
+        low = random.uniform(-3, 3, 3)
+        points = low + width * random.random((2000, 3))
+        change = tape(points + 1e-4 * random.choice([-1, 1], points.shape)) - tape(points)
+        bound = rounding_error(tape, np.c_[low, low + width], input_error=1.001e-4, boxes=1)
+        assert ((np.abs(change) <= bound) | (bound == np.inf)).all()
+
+
 def test_a_sum_in_float32_is_bounded_closely():
     x = np.random.default_rng(0).uniform(1, 2, (2, 100_000)).astype(np.float32)
     seen = np.abs((np.float32(0.1) * x[0] + x[1]) - (0.1 * x[0].astype(float) + x[1])).max()

@@ -56,7 +56,7 @@ def compiled(request, tmp_path_factory):
 
 def test_every_operation_is_within_its_bound(compiled):
     precision, functions, call = compiled
-    assert "int16_t" in functions["layers"].source
+    assert "tt_upper" in functions["layers"].source
     for box in np.array([[(0.6, 2.5), (0.6, 7), (1, 3)], [(-4, 3), (-2, 5), (-3, -1)]]):
         points = np.random.default_rng(0).uniform(*box.T, (2000, 3))
         for name, function in functions.items():

@@ -41,6 +41,7 @@ class _Step(NamedTuple):
     rounding: Any
     least_slope: Any
     most_slope: Any
+    jumps: Any = False  # where the slopes do not account for the change across the box
 
 
 def _up(x: Any, slack: float = _SLACK) -> Any:
@@ -157,14 +158,14 @@ class _Arithmetic(NamedTuple):
             return _Step(low.max(axis=0), high.max(axis=0), zero, wins, 1 - wins[::-1])
         if op == "floor":
             steps = np.minimum(np.floor(most[0]) - np.floor(least[0]), np.ceil(error[0]))
-            return _Step(np.floor(low[0]), np.floor(high[0]), steps, zero[None], zero[None])
+            return _Step(np.floor(low[0]), np.floor(high[0]), steps, zero[None], zero[None], True)
         if op == "where":
             taken = np.array([most[0] > 0, least[0] <= 0])
             either = taken.all(axis=0)
             jump = np.where(either & (error[0] > 0), np.maximum(high[1] - low[2], high[2] - low[1]), 0)
             span = np.where(taken, low[1:], np.inf).min(axis=0), np.where(taken, high[1:], -np.inf).max(axis=0)
             jump = np.where(error[0] < np.inf, jump, np.inf)
-            return _Step(*span, jump, np.r_[[zero], taken & ~either], np.r_[[zero], taken])
+            return _Step(span[0], span[1], jump, np.r_[[zero], taken & ~either], np.r_[[zero], taken], either)
         if op in ("sqrt", "root"):
             return self.root(op, *(a[0] for a in (low, high, error, least, most)))
         values, derivative = _SMOOTH[op]
@@ -182,7 +183,7 @@ class _Arithmetic(NamedTuple):
         rounding = self.inaccuracy("sqrt", _up(last), least, most) + np.where(steep, np.sqrt(error), 0)
         defined = (op == "root") | (least >= 0) | ((low >= 0) & (error == 0))
         slopes = np.where(steep, 0, [_down(0.5 / last), _up(0.5 / first)])[:, None]
-        return _Step(_down(bottom), _up(top), np.where(defined, rounding, np.inf), *slopes)
+        return _Step(_down(bottom), _up(top), np.where(defined, rounding, np.inf), slopes[0], slopes[1], steep)
 
     def inaccuracy(self, op: str, size: Any, least: Any, most: Any) -> Any:
         relative, absolute, reach = self.accuracy[op]
@@ -191,12 +192,14 @@ class _Arithmetic(NamedTuple):
     @np.errstate(all="ignore")
     def errors(self, tape: Tape, boxes: Floats, input_error: Floats) -> Floats:
         """Shape (N, n, 2) to (N, outputs)."""
-        low, high, error = np.empty((3, tape.inputs + len(tape.nodes), len(boxes)))
-        (low[: tape.inputs], high[: tape.inputs]), error[: tape.inputs] = boxes.T, input_error[:, None]
-        steps = []
+        trends = _Trends(tape, boxes)
+        low, high, error = np.empty((3, tape.inputs + len(tape.nodes), 2 * len(boxes)))
+        low[: tape.inputs], high[: tape.inputs] = trends.boxes_and_centres.T
+        error[: tape.inputs], steps = input_error[:, None], []
         for index, node in enumerate(tape.nodes, tape.inputs):
             args = list(node.args)
-            steps.append(step := self.step(node, low[args], high[args], error[args]))
+            step = self.step(node, low[args], high[args], error[args])
+            trends.narrow(index, args, step)
             gains = _size(step.least_slope, step.most_slope)
             passed = gains * error[args]
             if node.op == "where":
@@ -205,9 +208,40 @@ class _Arithmetic(NamedTuple):
             bounded = _size(step.low, step.high) + total <= self.largest
             low[index], high[index] = np.where(bounded, step.low, -np.inf), np.where(bounded, step.high, np.inf)
             error[index] = np.where(bounded, total, np.inf)
-        forward = error[list(tape.outputs)]
+            steps.append(_Step(*(part[..., : len(boxes)] for part in step[:5])))
+        forward = error[list(tape.outputs), : len(boxes)]
         backward = [_backward(tape, steps, output, input_error, len(boxes)) for output in tape.outputs]
         return np.where(forward < np.inf, np.fmin(forward, backward), np.inf).T
+
+
+class _Trends:
+    """Each value as its value at the box's centre, plus `linear` . y for y in [-1, 1]^n, give or take `rest`.
+
+    This keeps a network's ranges from growing with each layer. The centres are analysed after the boxes, as boxes.
+    """
+
+    def __init__(self, tape: Tape, boxes: Floats) -> None:
+        centres, size, n = boxes.mean(axis=2, keepdims=True), tape.inputs + len(tape.nodes), tape.inputs
+        self.boxes_and_centres, self.count = np.r_[boxes, centres.repeat(2, axis=2)], len(boxes)
+        self.linear, (self.rest, self.reach) = np.zeros((size, n, len(boxes))), np.zeros((2, size, len(boxes)))
+        self.linear[range(n), range(n)] = self.reach[:n] = _up(np.abs(boxes - centres).max(axis=2).T)
+
+    def narrow(self, index: int, args: list[int], step: _Step) -> None:
+        """Records the value's trend, and cuts the step's range down to it."""
+        (low, centre_low), (high, centre_high) = step.low.reshape(2, -1), step.high.reshape(2, -1)
+        known = step.rounding[self.count :] < np.inf
+        centre_low, centre_high = np.where(known, centre_low, -np.inf), np.where(known, centre_high, np.inf)
+        least, most = step.least_slope[:, : self.count], step.most_slope[:, : self.count]
+        slack = (len(args) + self.linear.shape[1] + 4) * _SLACK
+        slope, spread = (least + most) / 2, (most - least) / 2 + slack * _size(least, most)
+        linear = np.einsum("ab,anb->nb", slope, self.linear[args])
+        rest = _up((np.abs(slope) * self.rest[args] + spread * self.reach[args]).sum(axis=0), slack)
+        reach = _up(np.abs(linear).sum(axis=0) + rest, slack)
+        plain = _up(np.maximum(high - centre_low, centre_high - low))
+        useful = (rest < plain) & ~np.broadcast_to(step.jumps, step.low.shape)[: self.count]
+        self.linear[index], self.rest[index] = np.where(useful, linear, 0), np.where(useful, rest, plain)
+        self.reach[index] = reach = np.where(useful, reach, plain)
+        low[:], high[:] = np.fmax(low, _down(centre_low - reach)), np.fmin(high, _up(centre_high + reach))
 
 
 def _backward(tape: Tape, steps: list[_Step], output: int, input_error: Floats, count: int) -> Floats:

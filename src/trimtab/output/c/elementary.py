@@ -47,6 +47,8 @@ _FUNCTIONS = {
     "to_real": "static inline tt_real tt_to_real(tt_word x) { tt_pun pun; pun.word = x; return pun.real; }",
     "abs": "static inline tt_real tt_abs(tt_real x) { return tt_to_real(tt_to_bits(x) & ~$sign); }",
     "finite": "static inline int tt_finite(tt_real x) { return (tt_to_bits(x) & ~$sign) < $infinity; }",
+    "upper": "static inline tt_real tt_upper(int32_t pair) { return (tt_real)(pair & -65536); }",
+    "lower": "static inline tt_real tt_lower(int32_t pair) { return (tt_real)(int32_t)((uint32_t)pair << 16); }",
     "max": "static inline tt_real tt_max(tt_real a, tt_real b) { return a > b || a != a ? a : b; }",
     "where": """
 static inline tt_real tt_where(tt_real test, tt_real a, tt_real b) { return test > 0 ? a : test <= 0 ? b : test; }""",

@@ -113,7 +113,8 @@ def export_c(
     law = Law(controller, reading)
     region = Region(thing, reading, budget) if isinstance(thing, Certificate) else None
     code = _source(prefix, law, region)
-    export = Export(controller, prefix, header, source, law.error, law.seam, reading.box, region and region.share)
+    share = region.share if region else None
+    export = Export(controller, prefix, header, source, law.error, law.seam, reading.box, share)
     _write(header, _header(export, name, precision.c_type, region))
     _write(source, code)
     if not (export.error <= _NOTABLE * controller.problem.input_scale).all():

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...core.arrays import Floats
+from ...core.arrays import Floats, Ints
 from ...core.rounding import rounding_error
 from ...core.table import Table
 from ...core.tape import Node, Tape
@@ -18,7 +18,7 @@ from .text import array, wrapped
 
 _LANES = 8  # sums of the same values become a loop from this many on, padded to a multiple of it
 _WIDE = 1024  # weights in a layer, from which flash matters more than converting them from 16 bits
-HEADROOM = 2.0**40  # the most by which a sum over 16-bit weights exceeds its scaled value
+HEADROOM = 2.0**48  # the most by which a sum over 16-bit weights exceeds its scaled value
 _INFIX = {"mul": "{0} * {1}", "square": "{0} * {0}", "recip": "1 / {0}"}
 
 
@@ -55,7 +55,13 @@ def _as_summed(tape: Tape) -> Tape:
 def _short_step(weights: Floats) -> float | None:
     """The power of two of which these are all 16-bit multiples, if there is one."""
     step = 2.0 ** math.frexp(np.abs(weights).max() / 32767.5)[1]
-    return step if 1 / HEADROOM <= step <= 1 and not (weights % step).any() else None
+    return step if 2**16 / HEADROOM <= step <= 1 and not (weights % step).any() else None
+
+
+def _paired(weights: Floats) -> Ints:
+    """Two rows of 16-bit numbers in each row of 32-bit ones, which vector units take apart without shuffling."""
+    rows = np.pad(weights.astype(np.int64), ((0, len(weights) % 2), (0, 0)))
+    return rows[::2] * 2**16 + rows[1::2] % 2**16
 
 
 def rounding_in(precision: Precision, tape: Tape, box: ArrayLike, input_error: ArrayLike, boxes: int) -> Floats:
@@ -78,7 +84,7 @@ class Function:
     def __init__(self, name: str, tape: Tape, precision: Precision) -> None:
         self.name, self.tape, self.precision = f"tt_{name}", tape.selecting(tape.outputs), precision
 
-    def error(self, box: Floats, input_error: ArrayLike, boxes: int = 4096) -> Floats:
+    def error(self, box: Floats, input_error: ArrayLike, boxes: int) -> Floats:
         """For each output, a bound on |C - real| for real inputs in `box` that arrive within `input_error`."""
         return rounding_in(self.precision, _as_summed(self.tape), box, input_error, boxes)
 
@@ -141,16 +147,18 @@ class _Writer:
         columns = np.pad(rows, ((0, -len(rows) % _LANES), (0, 0))).T
         weights, width, first = columns[:-1], columns.shape[1], members[0]
         step = _short_step(weights) if weights.size >= _WIDE else None
-        entries = (weights / step).astype(int).flat if step else map(self.literal, weights.flat)
+        entries = _paired(weights / step).flat if step else map(self.literal, weights.flat)
         self.definitions += [
-            array("int16_t" if step else "tt_real", f"{self.name}_weights{first}", entries),
+            array("int32_t" if step else "tt_real", f"{self.name}_weights{first}", entries),
             array("tt_real", f"{self.name}_biases{first}", map(self.literal, columns[-1])),
         ]
         if args not in self.arrays:
             self.arrays[args] = f"x{first}"
             self.statements.append(f"const tt_real x{first}[] = {{{', '.join(self.values[i] for i in args)}}};")
         loop = self.loop(len(args), width, bool(step), squashed)
-        data = f"{self.name}_weights{first}, {f'{self.literal(step)}, ' if step else ''}{self.name}_biases{first}"
+        data = (
+            f"{self.name}_weights{first}, {f'{self.literal(step / 2**16)}, ' if step else ''}{self.name}_biases{first}"
+        )
         self.statements += [f"tt_real y{first}[{width}];", f"{loop}({data}, {self.arrays[args]}, y{first});"]
         self.arrays[tuple(results)] = f"y{first}"
         self.values |= {index: f"y{first}[{k}]" for k, index in enumerate(results)}
@@ -160,8 +168,10 @@ class _Writer:
         """Each sum is written out, so that the loop over the sums is the innermost, which compilers vectorise."""
         if (key := (count, width, short, squashed)) not in self.helpers:
             self.helpers[key] = name = f"{self.name}_layer{len(self.helpers)}"
-            total = _sum([f"{'(tt_real)' * short}w[{j * width} + i] * x[{j}]" for j in range(count)], _runs(count))
-            weights = "const int16_t *restrict w, tt_real step" if short else "const tt_real *restrict w"
+            halves = [f"tt_{('upper', 'lower')[j % 2]}(w[{j // 2 * width} + i])" for j in range(count)]
+            factors = halves if short else [f"w[{j * width} + i]" for j in range(count)]
+            total = _sum([f"{factor} * x[{j}]" for j, factor in enumerate(factors)], _runs(count))
+            weights = "const int32_t *restrict w, tt_real step" if short else "const tt_real *restrict w"
             lines = [
                 f"static void {name}({weights}, const tt_real *restrict b,",
                 "    const tt_real *restrict x, tt_real *restrict y) {",

@@ -68,7 +68,9 @@ class Law:
     def error(self) -> Floats:
         """At x, or where there is a `seam`, at some state within that distance of x."""
         reading, bounds = self.reading, self.controller.problem.u_bounds
-        error = self.function.error(reading.errors_box, reading.error + self.seam)
+        # Halving gains most for a long tape of few states.
+        boxes = 8192 if len(self.seam) <= 3 and len(self.function.tape.nodes) > 64 else 2048
+        error = self.function.error(reading.errors_box, reading.error + self.seam, boxes)
         if gap := self._gaps[self._gaps <= _PERIODIC].sum():
             exact = dict.fromkeys(NUMPY, Accuracy(0)) | dict.fromkeys(("sin", "cos"), Accuracy(0, 2 * gap))
             error += rounding_error(self.function.tape, reading.errors_box, 0, accuracy=exact, boxes=256)
