@@ -184,6 +184,12 @@ def test_bad_arguments_are_named(wrong, pendulum, tmp_path):
     assert not any(tmp_path.iterdir())
 
 
+def test_a_memory_is_refused(pendulum, tmp_path):
+    controller = tt.lqr(pendulum.problem.changed(rate_bounds=np.array([[-9.0, 9.0]])))
+    with pytest.raises(tt.ProblemError, match="memory"):
+        tt.export_c(controller, tmp_path, name="law")
+
+
 def test_the_command(tmp_path):
     result = CliRunner().invoke(app, ["export", str(SAVED), "--out", str(tmp_path / "new")])
     assert result.exit_code == 0 and "version_1_can_engage keeps 100%" in result.output

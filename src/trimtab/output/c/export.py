@@ -3,7 +3,7 @@
 import hashlib
 import os
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,6 @@ import numpy as np
 from ...core.arrays import Floats, named, whole
 from ...core.errors import FileError, ProblemError, TrimtabWarning
 from ...model.controller import Controller
-from ...model.problem import Problem
 from ...model.uncertainty import Uncertainty, spelled_out
 from ...proof.certificate import Certificate, percent
 from ..fingerprint import fingerprint
@@ -53,9 +52,8 @@ class Export:
         bounds = Uncertainty(
             per_step=per_step, measurement=measurement + _SPARE * self.seam, actuator=actuator + _SPARE * self.error
         )
-        stored = {name: getattr(problem, name) for name in problem.STORED}
-        stored["uncertainty"] = spelled_out(bounds, len(self.seam), len(self.error))
-        return Controller(Problem.restore(**stored), self.controller.law, self.controller.critic)
+        bounded = problem.changed(uncertainty=spelled_out(bounds, len(per_step), len(measurement), len(actuator)))
+        return replace(self.controller, problem=bounded)
 
     @property
     def promise(self) -> list[str]:
@@ -109,7 +107,10 @@ def export_c(
     for path in header, source:
         _check_replaceable(path)
     controller = thing.controller if isinstance(thing, Certificate) else thing
-    reading = Reading(controller.problem, precision)
+    problem = controller.problem
+    if problem.flat is not problem or problem.limiter or problem.constants:
+        raise ProblemError("A controller with parameters, setpoints or a memory cannot be exported.")
+    reading = Reading(problem, precision)
     law = Law(controller, reading)
     region = Region(thing, reading, budget) if isinstance(thing, Certificate) else None
     code = _source(prefix, law, region)
@@ -117,10 +118,10 @@ def export_c(
     export = Export(controller, prefix, header, source, law.error, law.seam, reading.box, share)
     _write(header, _header(export, name, precision.c_type, region))
     _write(source, code)
-    if not (export.error <= _NOTABLE * controller.problem.input_scale).all():
+    if not (export.error <= _NOTABLE * problem.input_scale).all():
         remedy = 'give the states as deviations from the goal, or export with dtype="float64"'
         warnings.warn(
-            f"In {precision.dtype} the input may be off by ({named(controller.problem.plant.inputs, export.error)}). "
+            f"In {precision.dtype} the input may be off by ({named(problem.plant.inputs, export.error)}). "
             f"A law that jumps counts its jump in full{f'. Otherwise {remedy}' * (precision is SINGLE)}.",
             TrimtabWarning,
             stacklevel=2,

@@ -44,7 +44,7 @@ class Law:
                 raise ProblemError(f"No {precision.dtype} number lies within the limits of {name}.")
         self._far = precision.largest / HEADROOM  # a limit beyond this is only checked: an input past it overflows
         self.trim = np.clip([precision.nearest(trim) for trim in problem.trim], *self.limits.T)
-        self._shifts = [float(t) - value.centre for t, value in zip(problem.trim, controller.at_goal, strict=True)]
+        self._shifts = controller.whole[1]
         self._gaps = np.zeros(len(problem.goal))
         for i in problem.periodic:
             self._gaps[i] = _phase_gap(controller.law, i, float(problem.period[i]))
