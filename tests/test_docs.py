@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[1]
         ("docs/proof.md", "sample 11, x1 = 5.1642"),
         ("docs/report.md", "next level = 1.25 * level + flow"),
         ("docs/adaptation.md", "won 1000 of 1000"),
+        ("docs/export.md", "moves the input by at most"),
     ],
 )
 def test_the_pages_code_runs(page, printed, tmp_path, monkeypatch, capsys):
