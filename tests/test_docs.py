@@ -11,6 +11,7 @@ ROOT = Path(__file__).parents[1]
     [
         ("README.md", "True"),
         ("docs/models.md", "[1.] [[0.685"),
+        ("docs/extended.md", "[1.]"),
         ("docs/methods.md", "nan"),
         ("docs/proof.md", "sample 11, x1 = 5.1642"),
         ("docs/report.md", "next level = 1.25 * level + flow"),
