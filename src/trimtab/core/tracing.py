@@ -1,6 +1,8 @@
 """Recording a user's function, once for each way through its branches."""
 
 import linecache
+import re
+import sys
 import threading
 import traceback
 import warnings
@@ -12,6 +14,7 @@ import numpy as np
 
 from .arrays import Floats
 from .errors import ModelError
+from .foreign.translation import Translation, comes_from
 from .standins import Rebinding, is_library
 from .symbolic_numpy import Scalar, array
 from .symbols import Recorder, Symbol
@@ -20,22 +23,71 @@ from .tape import MAX_OPERATIONS, Tape
 MAX_PATHS = 256
 _COMPARED = 200_000  # operations, over all the points at which a tape is compared with its function
 _ONE_AT_A_TIME = threading.RLock()  # rebinding is per module, not per thread
+_TOOLS = {"casadi", "control", "equinox", "sympy"}
+_MET_JAX = re.compile(r"\bJAX\b|\bjax(lib)?\.|attribute 'at'")  # in an error's message or notes
 
 
 def trace(function: Callable[..., Any], sizes: Sequence[int], outputs: int | None, name: str) -> Tape:
     """The tape of `function`, which takes one vector for each of `sizes` and returns `outputs` numbers."""
-    if not callable(function):
+    if not callable(function) and not comes_from(function, "casadi"):
         raise ModelError(f"{name} must be a function, not {function!r:.60}.")
+    function = _translated(function, sizes, name).on_symbols
     with _ONE_AT_A_TIME, Rebinding() as rebinding, np.errstate(all="ignore"):
         rebinding.cover_function(function)
         while True:
             try:
                 return _record(function, sizes, outputs)
             except Exception as error:
-                frames = [f for f in traceback.walk_tb(error.__traceback__) if not is_library(f[0].f_globals)]
+                frames = _own_frames(error)
                 # A helper from another module may only need its own stand-ins.
                 if not sum(rebinding.cover_namespace(frame.f_globals) for frame, _ in frames):
                     raise ModelError(_explain(name, error, frames)) from error
+
+
+def _translated(function: Any, sizes: Sequence[int], name: str) -> Translation:
+    """The function for symbols and for numbers. They differ if it is CasADi's or JAX's."""
+    try:
+        if isinstance(function, Translation):
+            return function
+        if comes_from(function, "casadi"):
+            from .foreign import from_casadi
+
+            return from_casadi.translated(function, sizes)
+        if comes_from(function, "equinox") or _needs_jax(function, sizes):
+            from .foreign import from_jax
+
+            return from_jax.translated(function, sizes)
+    except Exception as error:
+        cause = error if isinstance(error, ModelError) else ModelError(f"{type(error).__name__}: {error}")
+        raise ModelError(_explain(name, cause, _own_frames(error))) from error
+    return Translation(function, function)
+
+
+def _needs_jax(function: Callable[..., Any], sizes: Sequence[int]) -> bool:
+    """A JAX function is a plain one to look at. It shows itself by handing our symbols to JAX, which refuses them."""
+    if "jax" not in sys.modules:
+        return False
+    try:
+        with _ONE_AT_A_TIME, np.errstate(all="ignore"):
+            _call(function, array(Recorder(sum(sizes), Scalar, MAX_OPERATIONS).inputs), sizes)
+    except Exception as error:
+        return "jax" in _packages(error) or bool(_MET_JAX.search("".join(traceback.format_exception_only(error))))
+    return False
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _packages(error: Exception) -> set[str]:
+    return {_package(frame) for frame, _ in traceback.walk_tb(error.__traceback__)}
+
+
+def _own_frames(error: Exception) -> list[tuple[FrameType, int]]:
+    frames = traceback.walk_tb(error.__traceback__)
+    return [
+        (frame, line) for frame, line in frames if not is_library(frame.f_globals) and _package(frame) not in _TOOLS
+    ]
 
 
 def _record(function: Callable[..., Any], sizes: Sequence[int], outputs: int | None) -> Tape:
@@ -93,6 +145,8 @@ def _explain(name: str, error: Exception, frames: list[tuple[FrameType, int]]) -
             f"{type(error).__name__}: {error}\nThe function is run on symbols, down both sides of every `if`, "
             "and must not raise. Write this line with arithmetic and the functions in docs/models.md."
         )
+    if _TOOLS & _packages(error):
+        advice += " docs/tools.md says how to pass another tool's model."
     if not frames:
         return f"Cannot record {name}. {advice}"
     frame, line = frames[-1]
@@ -103,6 +157,7 @@ def _explain(name: str, error: Exception, frames: list[tuple[FrameType, int]]) -
 
 def compare(tape: Tape, function: Callable[..., Any], sizes: Sequence[int], points: Floats, name: str) -> None:
     """Raise unless the tape gives the function's own values at these points."""
+    function = _translated(function, sizes, name).on_numbers
     points = points[: max(32, _COMPARED // (1 + len(tape.nodes)))]
     recorded = tape(points)
     actual = np.full_like(recorded, np.nan)

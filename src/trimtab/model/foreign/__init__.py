@@ -1,0 +1,1 @@
+"""Plants from python-control, SymPy and matrices. No tool is imported until it is used."""
