@@ -231,6 +231,15 @@ class Controller(Shown):
     def _limits(self) -> list[list[float]]:
         return np.c_[self.problem.trim, self.problem.u_bounds, self.problem.input_steps].tolist()
 
+    def to_control(self, **keywords: Any) -> Any:
+        """The law as a python-control system from the plant's states to its inputs, at the plant's period.
+
+        `keywords` go to `nlsys`. With dt=0 it joins a continuous loop, about which a certificate says nothing.
+        """
+        from .foreign.python_control import system_of_law
+
+        return system_of_law(self, keywords)
+
     def plot(self, kind: str = "law") -> Figure:
         """The "law", its "value" or the "convergence" of its learning. Above two states, slices through the goal."""
         from ..output.plots import plot_controller

@@ -87,6 +87,53 @@ class Plant(Shown):
         dt = None if dt is None else positive(dt, "dt")
         return replace(cls._record(f, states, inputs, parameters, delay, measure), dt=dt)
 
+    @staticmethod
+    def linear(A: Any, B: Any, *, continuous: bool, dt: Any = None, **settings: Any) -> Plant:
+        """The plant whose dx/dt, or next state, is Ax + Bu. The matrices may be as `scipy.io.loadmat` gives them.
+
+        `settings` go to `Plant.continuous` or `Plant.discrete`.
+        """
+        from .foreign.matrices import linear_plant
+
+        return linear_plant(A, B, continuous, dt, settings)
+
+    @staticmethod
+    def from_control(system: Any, dt: float | None = None, **settings: Any) -> Plant:
+        """A python-control system, with its time base, params and signal names. A continuous one needs `dt`.
+
+        `settings` go to `Plant.continuous` or `Plant.discrete`. The names in `parameters` are those of its params.
+        """
+        from .foreign.python_control import plant_from
+
+        return plant_from(system, dt, settings)
+
+    @staticmethod
+    def from_sympy(
+        equations: Any,
+        states: Any = None,
+        inputs: Any = (),
+        *,
+        dt: float | None = None,
+        constants: Mapping[Any, Any] | None = None,
+        mass_matrix: Any = None,
+        continuous: bool = True,
+        **settings: Any,
+    ) -> Plant:
+        """The plant mass_matrix @ dx/dt = equations, or a KanesMethod, LagrangesMethod or System, with states (q, u).
+
+        `states` and `inputs` list symbols, and `constants` maps the others to numbers. Unless `continuous`, the
+        equations give the next state. `settings` go to `Plant.continuous` or `Plant.discrete`.
+        """
+        from .foreign.equations import plant_from
+
+        return plant_from(equations, states, inputs, constants or {}, mass_matrix, continuous, dt, settings)
+
+    def to_control(self, **keywords: Any) -> Any:
+        """The sampled model as a discrete python-control system that outputs its state. `keywords` go to `nlsys`."""
+        from .foreign.python_control import system_of_plant
+
+        return system_of_plant(self, keywords)
+
     @classmethod
     def _record(cls, f: Any, states: Names, inputs: Names, parameters: Any, delay: int, measure: Any) -> Plant:
         x, u = _names(states, "states", "x", MAX_STATES), _names(inputs, "inputs", "u", MAX_INPUTS)
