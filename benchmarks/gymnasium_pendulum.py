@@ -58,8 +58,9 @@ def dynamic_programming(fineness):
     for _ in range(STEPS - 1):
         ahead = np.pad(turned(value), [(0, 0), (margin + reach,) * 2], mode="edge")  # the edge is the rate's clip
         best = np.full((cells, width), np.inf, np.float32)
-        for push, effort in zip(pushes + reach, efforts, strict=True):
-            np.minimum(best, ahead[:, push : push + width] + effort, out=best)
+        for rows in (slice(first, first + 16) for first in range(0, cells, 16)):  # few enough to stay in the cache
+            for push, effort in zip(pushes + reach, efforts, strict=True):
+                np.minimum(best[rows], ahead[rows, push : push + width] + effort, out=best[rows])
         value = stage + fallen(best)
     value, torques = np.r_[value, value[:1]], np.linspace(-MAX_TORQUE, MAX_TORQUE, 201)
 

@@ -178,6 +178,12 @@ def test_jax_functions_that_cannot_be_recorded_say_why(f, message):
         plant_of(f)
 
 
+def test_a_third_argument_is_the_parameters():
+    x, u, p = (ca.MX.sym(name) for name in "xup")
+    for f in ca.Function("f", [p, x, u], [p * x + u], ["p", "x", "u"], ["next"]), lambda x, u, p: jnp.add(p * x, u):
+        assert tt.Plant.discrete(f, states=1, inputs=1, parameters={"a": (1, 4)}).step(2, 5, 3) == 11
+
+
 def test_a_jax_test_for_nan_is_undefined_where_its_argument_is():
     tape = trace(lambda x: jnp.where(jnp.isnan(jnp.log(x)), 5.0, x), (1,), 1, "f")
     np.testing.assert_array_equal(tape(np.array([[2.0], [-2.0]])), [[2], [np.nan]])

@@ -110,6 +110,21 @@ def test_a_law_closes_a_loop_in_python_control():
         ct.interconnect([pendulum(), law.to_control()], **signals)
 
 
+def test_a_law_with_a_memory_and_a_parameter_runs_in_python_control_as_in_simulate():
+    plant = tt.Plant.from_control(pendulum(), 0.05, parameters={"g": (9, 11)}, delay=1, measure=["angle"])
+    expected = swing(0, [0.3, 1], [2], {"g": 10.5})
+    np.testing.assert_allclose(plant.tape(np.array([[0.3, 1, 2, 10.5]]))[0], expected)
+    law = tt.lqr(problem_of(plant))
+    run = tt.simulate(law, [0.01, 0.02], 40, p=10.5)
+    loop = ct.interconnect([law.problem.plant.to_control(), law.to_control()], inputs="g", outputs=["angle", "torque"])
+    start = [*run.x[0], 0, *law.start(0.01, p=10.5).memory]
+    response = ct.input_output_response(loop, run.t, 10.5, start)
+    np.testing.assert_allclose(response.outputs.T[:-1], np.c_[run.x[:-1, 0], run.u], atol=1e-12)
+    for dt, message in (0, "cannot be continuous"), (0.1, "cannot run at"):
+        with pytest.raises(tt.ProblemError, match=message):
+            law.to_control(dt=dt)
+
+
 def test_c13_matrices_as_a_mat_file_gives_them(tmp_path):
     a, b = np.array([[20, 1], [0, 20]]), np.array([0, 20])
     scipy.io.savemat(
@@ -182,6 +197,13 @@ def test_mechanics_gives_the_textbook_cart_pole(method):
     assert plant.states == ("q", "angle", *(("q_dot", "angle_dot") if method == "lagrange" else ("v", "rate")))
     check_rates(plant, textbook)
     assert not any(node.inverts_matrix for node in plant.tape.selecting(plant.tape.outputs[:2]).nodes)
+
+
+def test_sympy_parameters_are_p_in_the_order_given():
+    x, u, a, b = sp.symbols("x u a b")
+    plant = tt.Plant.from_sympy(a * x + b * u, x, u, parameters={b: (1, 2), "a": (0, 1)}, continuous=False)
+    assert plant.parameters == ("b", "a")
+    assert plant.step(1, 10, [2, 0.5]) == 20.5
 
 
 def test_sympy_models_that_are_not_plants_are_refused():

@@ -31,7 +31,16 @@ def trace(function: Callable[..., Any], sizes: Sequence[int], outputs: int | Non
     """The tape of `function`, which takes one vector for each of `sizes` and returns `outputs` numbers."""
     if not callable(function) and not comes_from(function, "casadi"):
         raise ModelError(f"{name} must be a function, not {function!r:.60}.")
-    function = _translated(function, sizes, name).on_symbols
+    translation = _translated(function, sizes, name, is_jax=False)
+    try:
+        return _trace(translation.on_symbols, sizes, outputs, name)
+    except ModelError as error:
+        if translation.on_symbols is not function or not _met_jax(error.__cause__ or error):
+            raise
+    return _trace(_translated(function, sizes, name, is_jax=True).on_symbols, sizes, outputs, name)
+
+
+def _trace(function: Callable[..., Any], sizes: Sequence[int], outputs: int | None, name: str) -> Tape:
     with _ONE_AT_A_TIME, Rebinding() as rebinding, np.errstate(all="ignore"):
         rebinding.cover_function(function)
         while True:
@@ -44,7 +53,7 @@ def trace(function: Callable[..., Any], sizes: Sequence[int], outputs: int | Non
                     raise ModelError(_explain(name, error, frames)) from error
 
 
-def _translated(function: Any, sizes: Sequence[int], name: str) -> Translation:
+def _translated(function: Any, sizes: Sequence[int], name: str, *, is_jax: bool) -> Translation:
     """The function for symbols and for numbers. They differ if it is CasADi's or JAX's."""
     try:
         if isinstance(function, Translation):
@@ -53,7 +62,7 @@ def _translated(function: Any, sizes: Sequence[int], name: str) -> Translation:
             from .foreign import from_casadi
 
             return from_casadi.translated(function, sizes)
-        if comes_from(function, "equinox") or _needs_jax(function, sizes):
+        if is_jax or comes_from(function, "equinox"):
             from .foreign import from_jax
 
             return from_jax.translated(function, sizes)
@@ -63,15 +72,19 @@ def _translated(function: Any, sizes: Sequence[int], name: str) -> Translation:
     return Translation(function, function)
 
 
-def _needs_jax(function: Callable[..., Any], sizes: Sequence[int]) -> bool:
+def _met_jax(error: BaseException) -> bool:
     """A JAX function is a plain one to look at. It shows itself by handing our symbols to JAX, which refuses them."""
-    if "jax" not in sys.modules:
+    return "jax" in _packages(error) or bool(_MET_JAX.search("".join(traceback.format_exception_only(error))))
+
+
+def _is_jax(function: Callable[..., Any], sizes: Sequence[int]) -> bool:
+    if "jax" not in sys.modules or isinstance(function, Translation):
         return False
     try:
-        with _ONE_AT_A_TIME, np.errstate(all="ignore"):
+        with _ONE_AT_A_TIME, np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             _call(function, array(Recorder(sum(sizes), Scalar, MAX_OPERATIONS).inputs), sizes)
     except Exception as error:
-        return "jax" in _packages(error) or bool(_MET_JAX.search("".join(traceback.format_exception_only(error))))
+        return _met_jax(error)
     return False
 
 
@@ -79,7 +92,7 @@ def _package(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
-def _packages(error: Exception) -> set[str]:
+def _packages(error: BaseException) -> set[str]:
     return {_package(frame) for frame, _ in traceback.walk_tb(error.__traceback__)}
 
 
@@ -157,7 +170,7 @@ def _explain(name: str, error: Exception, frames: list[tuple[FrameType, int]]) -
 
 def compare(tape: Tape, function: Callable[..., Any], sizes: Sequence[int], points: Floats, name: str) -> None:
     """Raise unless the tape gives the function's own values at these points."""
-    function = _translated(function, sizes, name).on_numbers
+    function = _translated(function, sizes, name, is_jax=_is_jax(function, sizes)).on_numbers
     points = points[: max(32, _COMPARED // (1 + len(tape.nodes)))]
     recorded = tape(points)
     actual = np.full_like(recorded, np.nan)

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ...core.arrays import positive
+from ...core.arrays import positive, vector
 from ...core.errors import ModelError, ProblemError
 from ...core.foreign.translation import Translation
 from ...core.symbolic_numpy import array, is_symbolic
@@ -128,18 +128,52 @@ def _flat(value: Any) -> Any:
 
 
 def system_of_law(controller: Controller, keywords: dict[str, Any]) -> Any:
-    plant = controller.problem.plant
-    return _system(None, lambda t, x, u, params: controller(u), plant, plant.states, plant.inputs, keywords)
+    plant, extension = controller.problem.plant, controller.problem.extension
+
+    def parts(signals: Any) -> tuple[list[float], list[float]]:
+        """The readings and the constants, which are clipped since `interconnect` first tries every signal at 0."""
+        y, constants = np.split(vector(signals, len(inputs), "The law's input"), [len(plant.outputs)])
+        return y.tolist(), np.clip(constants, *extension.ranges.T).tolist()
+
+    def output(t: Any, memory: Any, signals: Any, params: Any) -> list[float]:
+        y, constants = parts(signals)
+        state = extension.known_state(y, list(memory[: extension.memory])) + constants
+        return controller.input_once(state, extension.targets_once(constants))
+
+    def update(t: Any, memory: Any, signals: Any, params: Any) -> list[float]:
+        y, constants = parts(signals)
+        return extension.staged_update.one([*y, *memory, *output(t, memory, signals, params), *constants])
+
+    inputs = [*plant.outputs, *plant.parameters, *(f"{name}_setpoint" for name in extension.setpoints)]
+    names = {"inputs": inputs, "outputs": list(plant.inputs), "states": list(extension.memory_names) or None}
+    return _system(update if extension.memory else None, output, plant, names | keywords)
 
 
 def system_of_plant(plant: Plant, keywords: dict[str, Any]) -> Any:
-    keywords = {"states": list(plant.states)} | keywords
-    return _system(lambda t, x, u, params: plant.step(x, u), None, plant, plant.inputs, plant.states, keywords)
+    n, m = len(plant.states), len(plant.inputs)
+
+    def update(t: Any, state: Any, signals: Any, params: Any) -> Any:
+        queue = np.r_[state[n:], signals[:m]]
+        return np.r_[plant.step(state[:n], queue[:m], signals[m:] if plant.parameters else None), queue[m:]]
+
+    def output(t: Any, state: Any, signals: Any, params: Any) -> Any:
+        return plant.measure(np.array([state[:n]], dtype=float))[0] if plant.measure else state[:n]
+
+    waiting = [f"{name}[-{age}]" for age in range(plant.delay, 0, -1) for name in plant.inputs]
+    inputs, states = [*plant.inputs, *plant.parameters], [*plant.states, *waiting]
+    return _system(
+        update, output, plant, {"inputs": inputs, "outputs": list(plant.outputs), "states": states} | keywords
+    )
 
 
-def _system(update: Any, output: Any, plant: Plant, inputs: Any, outputs: Any, keywords: dict[str, Any]) -> Any:
-    defaults = {"inputs": list(inputs), "outputs": list(outputs), "dt": plant.dt or True}
+def _system(update: Any, output: Any, plant: Plant, keywords: dict[str, Any]) -> Any:
+    own = plant.dt or True
+    asked = keywords.setdefault("dt", own)
+    if update and not asked:
+        raise ProblemError("This system has a state that is updated once a sample, so it cannot be continuous.")
+    if asked and asked is not True:
+        _time_base(own, asked)
     try:
-        return extra("control").nlsys(update, output, **defaults | keywords)
+        return extra("control").nlsys(update, output, **keywords)
     except ValueError as error:
         raise ProblemError(f"python-control refuses the system: {error}. Pass inputs= or outputs= to rename.") from None
