@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[1]
         ("docs/methods.md", "nan"),
         ("docs/proof.md", "sample 11, x1 = 5.1642"),
         ("docs/report.md", "next level = 1.25 * level + flow"),
+        ("docs/tools.md", "('angle', 'angle_dot')"),
         ("docs/adaptation.md", "won 1000 of 1000"),
         ("docs/export.md", "moves the input by at most"),
     ],

@@ -232,9 +232,10 @@ class Controller(Shown):
         return np.c_[self.problem.trim, self.problem.u_bounds, self.problem.input_steps].tolist()
 
     def to_control(self, **keywords: Any) -> Any:
-        """The law as a python-control system from the plant's states to its inputs, at the plant's period.
+        """The law as a python-control system at the plant's period. Its state is the memory.
 
-        `keywords` go to `nlsys`. With dt=0 it joins a continuous loop, about which a certificate says nothing.
+        Its inputs are the readings, parameters and setpoints. `keywords` go to `nlsys`. With dt=0, a law with no
+        memory joins a continuous loop, about which a certificate says nothing.
         """
         from .foreign.python_control import system_of_law
 

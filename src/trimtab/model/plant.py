@@ -129,7 +129,7 @@ class Plant(Shown):
         return plant_from(equations, states, inputs, constants or {}, mass_matrix, continuous, dt, settings)
 
     def to_control(self, **keywords: Any) -> Any:
-        """The sampled model as a discrete python-control system that outputs its state. `keywords` go to `nlsys`."""
+        """The sampled model as a discrete python-control system. `keywords` go to `nlsys`."""
         from .foreign.python_control import system_of_plant
 
         return system_of_plant(self, keywords)
