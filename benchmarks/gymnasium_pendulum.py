@@ -90,14 +90,14 @@ LAWS = {
     "dp": lambda seed: dynamic_programming(2),
     "coarser-dp": lambda seed: dynamic_programming(1),
     "solve": lambda seed: tt.solve(problem, seed=seed),
-    "grid": lambda seed: tt.solve(problem, critic=tt.Grid(201), seed=seed),
+    "grid": lambda seed: tt.solve(problem, critic=tt.Grid(401), seed=seed),
     "design": lambda seed: tt.design(problem, seed=seed).controller,
     "lqr": lambda seed: tt.lqr(problem),
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("laws", nargs="*", default=["dp", "coarser-dp", "solve"], help=f"of {list(LAWS)}")
+    parser.add_argument("laws", nargs="*", default=["dp", "coarser-dp", "grid", "solve"], help=f"of {list(LAWS)}")
     parser.add_argument("--episodes", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0, help="of learning; the episodes are always the same")
     options, first = parser.parse_args(), None

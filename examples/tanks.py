@@ -25,6 +25,7 @@ plant = tt.Plant.from_control(system, dt=5)
 problem = tt.Problem(plant, Q=[0.1, 10], R=1, x_bounds=[(0.05, 1), (0.05, 1.2)], u_bounds=(0, 0.8), goal=[0.64, 1])
 
 if __name__ == "__main__":
-    loop = ct.interconnect([problem.plant.to_control(), tt.solve(problem).to_control()], outlist="lower_level")
+    law = tt.solve(problem, critic=tt.Grid(51))
+    loop = ct.interconnect([problem.plant.to_control(), law.to_control()], outlist="lower_level")
     response = ct.input_output_response(loop, np.arange(0, 301, 5), initial_state=[0.1, 0.1])
     print("The lower level each minute:", response.outputs.ravel()[::12].round(3))
