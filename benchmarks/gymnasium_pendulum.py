@@ -87,8 +87,8 @@ def returns(law, episodes):
 
 
 LAWS = {
-    "dp": lambda seed: dynamic_programming(2),
-    "coarser-dp": lambda seed: dynamic_programming(1),
+    "dp": lambda seed: dynamic_programming(4),
+    "coarser-dp": lambda seed: dynamic_programming(2),
     "solve": lambda seed: tt.solve(problem, seed=seed),
     "grid": lambda seed: tt.solve(problem, critic=tt.Grid(401), seed=seed),
     "design": lambda seed: tt.design(problem, seed=seed).controller,
