@@ -231,6 +231,16 @@ class Controller(Shown):
     def _limits(self) -> list[list[float]]:
         return np.c_[self.problem.trim, self.problem.u_bounds, self.problem.input_steps].tolist()
 
+    def to_control(self, **keywords: Any) -> Any:
+        """The law as a python-control system at the plant's period. Its state is the memory.
+
+        Its inputs are the readings, parameters and setpoints. `keywords` go to `nlsys`. With dt=0, a law with no
+        memory joins a continuous loop, about which a certificate says nothing.
+        """
+        from .foreign.python_control import system_of_law
+
+        return system_of_law(self, keywords)
+
     def plot(self, kind: str = "law") -> Figure:
         """The "law", its "value" or the "convergence" of its learning. Above two states, slices through the goal."""
         from ..output.plots import plot_controller
