@@ -10,6 +10,7 @@ ROOT = Path(__file__).parents[1]
     ("page", "printed"),
     [
         ("README.md", "True"),
+        ("docs/tutorial.md", "True"),
         ("docs/models.md", "[1.] [[0.685"),
         ("docs/extended.md", "[1.]"),
         ("docs/methods.md", "nan"),
@@ -26,3 +27,12 @@ def test_the_pages_code_runs(page, printed, tmp_path, monkeypatch, capsys):
     code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL))
     exec(code, {"__name__": "page"})
     assert printed in capsys.readouterr().out
+
+
+def test_the_manual_links_to_pages_and_tests_that_exist():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text(encoding="utf-8")):
+            assert (page.parent / link).exists(), f"{page.name} links to {link}"
+    tests = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("tests/*/*.py"))
+    for name in re.findall(r"`(test_\w+)`", (ROOT / "docs/papers.md").read_text(encoding="utf-8")):
+        assert f"def {name}(" in tests
