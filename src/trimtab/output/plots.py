@@ -26,10 +26,11 @@ from .drawing import (
     Slice,
     broken,
     draw_limits,
-    draw_signal,
     figure,
     label,
+    signals,
     slices,
+    sweeps,
 )
 from .trials import Trials
 
@@ -37,8 +38,7 @@ _FINE, _SMOOTH, _SIMULATED = 320, 128, 90  # pixels a side; the last is shared a
 
 
 def plot_trajectory(run: Trajectory) -> Figure:
-    count = run.x.shape[1] + run.u.shape[1]
-    result = figure([partial(draw_signal, runs=[run], index=i) for i in range(count)], (7, 1.6), columns=1)
+    result = figure(signals([run]), (7, 1.6), columns=1)
     for axes in result.axes[:-1]:
         axes.sharex(result.axes[-1])
         axes.label_outer()
@@ -58,11 +58,13 @@ def plot_certificate(certificate: Certificate, kind: str) -> Figure:
     if kind == "lqr":
         rows = zip(plots.region(), plots.simulated(), plots.lqr(), strict=True)
         return figure([panel for row in rows for panel in row], MAP)
-    alone = kind == "region" and len(plots.slices) == 1
-    result = figure(getattr(plots, kind)(), STRIP if kind == "responses" else LARGE if alone else MAP)
-    if kind == "region":
-        where = ", in slices through the goal" if len(plots.problem.goal) > 2 else ""
-        result.suptitle(f"{percent(certificate.box_fraction)} of the box is proved{where}")
+    if kind != "region":
+        return figure(getattr(plots, kind)(), STRIP if kind == "responses" else MAP)
+    panels = plots.sweeps() + plots.region()[bool(plots.problem.schedule) :]  # the sweeps hold the first slice
+    result = figure(panels, LARGE if len(panels) == 1 else MAP)
+    where = ", in slices through the goal" if len(plots.problem.goal) > 2 else ""
+    memory = ", memory included," * bool(plots.problem.extension.memory)
+    result.suptitle(f"{percent(certificate.box_fraction)} of the box{memory} is proved{where}")
     return result
 
 
@@ -98,14 +100,14 @@ class LawPlots:
         return [partial(self._errors, history), partial(self._regions, history)]
 
     def _input(self, index: int, view: Slice, axes: Any) -> None:
-        inputs = view.evaluate(lambda x: self.controller(x)[:, index], _SMOOTH)
-        norm = CenteredNorm(self.problem.trim[index])
+        inputs = view.evaluate(lambda x: self.controller(view.at_rest(x), **view.given)[:, index], _SMOOTH)
+        norm = CenteredNorm(view.targets[1][index])
         view.draw(axes, inputs, "The law", self.problem.plant.inputs[index], cmap="RdBu_r", norm=norm)
         if len(view.shown) == 1:
             draw_limits(axes, self.problem.u_bounds[index])
 
     def _value(self, view: Slice, axes: Any) -> None:
-        values = view.evaluate(self.controller.value, _SMOOTH)
+        values = view.evaluate(lambda x: self.controller.value(view.at_rest(x), **view.given), _SMOOTH)
         view.draw(axes, values, "The value (an estimate)", "cost to go", top := _top(values))
         if len(view.shown) == 2:
             levels = top * np.linspace(0.1, 1, 7) ** 2
@@ -142,7 +144,17 @@ class ProofPlots:
         self.slices, self.trials = slices(self.problem), Trials(certificate, tick)
 
     def region(self) -> list[Panel]:
-        return [partial(self._region, i) for i in range(len(self.slices))]
+        pairs = zip(self.slices, self._bounds, strict=True)
+        return [partial(self._region, view, bounds, _top(bounds)) for view, bounds in pairs]
+
+    def sweeps(self) -> list[Panel]:
+        """Three for each constant, on one scale."""
+        panels: list[Panel] = []
+        for views in sweeps(self.slices[0]):
+            bounds = [self._bound_over(view) for view in views]
+            top = _top(np.ma.stack(bounds))
+            panels += [partial(self._region, *pair, top) for pair in zip(views, bounds, strict=True)]
+        return panels
 
     def simulated(self) -> list[Panel]:
         return [partial(self._simulated, self.certificate.controller, "This law", i) for i in range(len(self.slices))]
@@ -151,8 +163,7 @@ class ProofPlots:
         return [partial(self._simulated, self.rival, "LQR", i) for i in range(len(self.slices))]
 
     def responses(self) -> list[Panel]:
-        draw = partial(draw_signal, runs=self.trials.responses, settles_in=self.certificate.settles_in)
-        return [partial(draw, index=i) for i in range(len(self.problem.goal) + len(self.problem.trim))]
+        return signals(self.trials.responses, self._settles)
 
     def bound(self) -> list[Panel]:
         return [self._against_cost, self._ratios]
@@ -166,15 +177,23 @@ class ProofPlots:
 
     @cached_property
     def _bounds(self) -> list[Any]:
-        return [view.evaluate(self.certificate.cost_bound, _FINE) for view in self.slices]
+        return [self._bound_over(view) for view in self.slices]
 
-    def _region(self, index: int, axes: Any) -> None:
-        view, bounds = self.slices[index], self._bounds[index]
-        view.draw(axes, bounds, "Proved (grey: not proved)", "cost bound", _top(bounds))
-        if (box := self.certificate.settles_in) is not None and len(view.shown) == 2:
-            x, y = box[view.shown]
+    def _bound_over(self, view: Slice) -> Any:
+        return view.evaluate(lambda x: self.certificate.cost_bound(x, **view.given), _FINE)
+
+    @property
+    def _settles(self) -> Floats | None:
+        """Round any goal."""
+        box = self.certificate.settles_in
+        return None if box is None else box - self.problem.goal[:, None]
+
+    def _region(self, view: Slice, bounds: Any, top: float, axes: Any) -> None:
+        view.draw(axes, bounds, "Proved (grey: not proved)", "cost bound", top)
+        if (box := self._settles) is not None and len(view.shown) == 2:
+            x, y = (view.targets[0][:, None] + box)[view.shown]
             axes.plot(x[[0, 1, 1, 0, 0]], y[[0, 0, 1, 1, 0]], color=RED, linewidth=1, zorder=3)
-        if len(self.problem.goal) == 2:  # above that, a run leaves its slice at once
+        if len(self.problem.goal) == 2 and not self.problem.schedule:  # otherwise the runs are not in this slice
             edge = [withStroke(linewidth=2.4, foreground="white")]
             for run, colour in zip(self.trials.responses, COLOURS, strict=True):
                 axes.plot(*broken(self.problem, run.x, run.x).T, color=colour, linewidth=1.1, path_effects=edge)
@@ -183,7 +202,7 @@ class ProofPlots:
     def _simulated(self, law: Controller, name: str, index: int, axes: Any) -> None:
         view, bounds = self.slices[index], self._bounds[index]
         pixels = int(_SIMULATED / len(self.slices) ** 0.5)
-        simulated = view.evaluate(lambda x: self.trials.runs(law, self.problem.error(x)).cost, pixels)
+        simulated = view.evaluate(lambda x: self.trials.runs(law, self.trials.flat_errors(x, view.constants)).cost, pixels)
         top = _top(bounds if len(view.shown) == 2 else simulated)  # pictures share their colours with the proof's
         view.draw(axes, simulated, f"{name}, simulated (grey: fails)", "simulated cost", top)
 

@@ -110,6 +110,7 @@ class _Exhibits:
         parts: dict[str, Callable[[], Any]] = {
             "region": lambda: self._images(self.proof.region()),
             "responses": self._responses,
+            "sweeps": lambda: self._images(self.proof.sweeps()),
             "bound": self._bound,
             "law": lambda: self._images(self.law.law()),
             "value": lambda: self._images(self.law.value()),
@@ -136,9 +137,10 @@ class _Exhibits:
 
     def _responses(self) -> dict[str, Any]:
         starts = self.proof.trials.shown
+        names = self.problem.plant.states + self.problem.extension.constant_names
         runs = [
-            (colour, named(self.problem.plant.states, x), cost, rounded_up(bound))
-            for colour, x, cost, bound in zip(COLOURS, starts.x, starts.cost, starts.bound, strict=True)
+            (colour, named(names, np.r_[x, constants]), cost, rounded_up(bound))
+            for colour, x, constants, bound, cost, _ in zip(COLOURS, *starts, strict=True)
         ]
         return self._images(self.proof.responses(), STRIP) | {"runs": runs}
 
@@ -151,7 +153,7 @@ class _Exhibits:
         }
 
     def _lqr(self) -> dict[str, Any]:
-        starts = spread(self.problem.box, _COMPARED)
+        starts = spread(self.problem.flat.box, _COMPARED)
         ours, theirs = (self.proof.trials.runs(law, starts) for law in (self.controller, self.proof.rival))
         both = ours.home & theirs.home
         return self._images(self.proof.lqr()) | {
@@ -169,7 +171,7 @@ def _image(panel: Panel, size: tuple[float, float]) -> tuple[str, str]:
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
         drawn.savefig(svg, format="svg", metadata={"Date": None})
     axes = drawn.axes[0]
-    described = (axes.get_title(), axes.get_ylabel(), axes.get_xlabel())
+    described = (*axes.get_title().splitlines(), axes.get_ylabel(), axes.get_xlabel())
     return base64.b64encode(svg.getvalue()).decode(), ", ".join(filter(None, described))
 
 
