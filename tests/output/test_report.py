@@ -18,6 +18,7 @@ import trimtab as tt
 from trimtab.cli import app
 from trimtab.output.drawing import slices
 from trimtab.output.fingerprint import fingerprint
+from trimtab.output.summary import summary
 from trimtab.output.trials import Trials
 from trimtab.proof.certificate import Effort
 from trimtab.proof.ellipsoid import Ellipsoid
@@ -31,9 +32,9 @@ GOLDEN = (1 + 5**0.5) / 2  # x+ = x + u with Q = R = 1 costs GOLDEN * x^2 under 
 
 def certificate_for(problem, radius=1.0, share=0.9, settling=None, longest_run=10):
     """The ball of this radius, with the bound GOLDEN * |x|^2 / share."""
-    ellipsoid = Ellipsoid(GOLDEN**0.5 * np.eye(len(problem.goal)), GOLDEN * radius**2, share)
+    ellipsoid = Ellipsoid(GOLDEN**0.5 * np.eye(problem.flat.order), GOLDEN * radius**2, share)
     effort = Effort("finished", 0, longest_run, None, None, None)
-    return tt.Certificate(tt.lqr(problem), ellipsoid, settling, Ledger(problem.box).tree(1.0), effort)
+    return tt.Certificate(tt.lqr(problem), ellipsoid, settling, Ledger(problem.flat.box).tree(1.0), effort)
 
 
 @cache
@@ -180,3 +181,80 @@ def test_objects_print_and_names_stay_text():
         assert expected in str(thing) and "\n" not in repr(thing)
         assert expected in html.unescape(re.sub("<[^>]*>", "", thing._repr_html_()))
         assert "<script" not in thing._repr_html_()
+
+
+@cache
+def tank(**changes):
+    """In terms of its errors it is `integrator`, whatever the leak and the setpoint."""
+    plant = tt.Plant.discrete(lambda x, u, p: x + u - p, states=["level"], inputs=["flow"], parameters={"leak": (0, 1)})
+    setpoints = {"level": (-1, 2)}
+    return tt.Problem(
+        plant, Q=1, R=1, x_bounds=box(4), u_bounds=box(3), setpoints=setpoints, trim=lambda _, p: p, **changes
+    )
+
+
+def test_pictures_follow_the_parameters_and_setpoints():
+    certificate = certificate_for(tank())
+    panels = certificate.plot().axes
+    for axes, leak, level in zip(panels, [0, 0.5, 1, 0.5, 0.5, 0.5], [0.5, 0.5, 0.5, -1, 0.5, 2], strict=True):
+        x, bound = axes.lines[0].get_xydata().T
+        assert axes.get_title().endswith(f"leak = {leak}, level setpoint = {level}")
+        assert bound == pytest.approx(
+            np.where(abs(x - level) < 1, GOLDEN * (x - level) ** 2 / 0.9, np.nan), nan_ok=True
+        )
+    x, u = certificate.plot("law").axes[0].lines[0].get_xydata().T
+    assert u == pytest.approx(np.clip(0.5 - (x - 0.5) / GOLDEN, -3, 3))
+    trials = Trials(certificate)
+    assert trials.ratios == pytest.approx(1 / 0.9, rel=1e-4)
+    assert (np.ptp(trials.sample.constants, axis=0) > [0.9, 2.7]).all()
+    for run, (leak, level) in zip(trials.responses, trials.shown.constants, strict=True):
+        assert [run.u[-1, 0], run.x[-1, 0]] == pytest.approx([leak, level], abs=1e-3)
+
+
+def test_a_state_that_settles_with_no_uncertainty_is_said_to(tmp_path):
+    certificate = certificate_for(tank(), settling=np.array([[-0.01, 0.01]]))
+    assert "settles within" in summary(certificate) and "moves with the goal" in summary(certificate)
+    page = Page(tt.report(certificate, tmp_path / "page.html", recheck=False, lqr=False))
+    assert "level = 'level setpoint'" in page.text and "flow = leak" in page.text and "until they settle" in page.text
+    assert "disturbances" not in page.text and "disagrees" not in page.text
+    assert "leak = 1, level setpoint = 0.5" in page.words_in_pictures()
+
+
+def test_every_extension_at_once(tmp_path):
+    plant = tt.Plant.discrete(
+        lambda x, u, p: [x[0] + x[1], p[0] * x[1] + u[0]],
+        states=[NAMES[0], "speed"],
+        inputs=["push"],
+        dt=0.5,
+        parameters={NAMES[1]: (0.4, 0.6)},
+        delay=1,
+        measure=[0],
+    )
+    problem = tt.Problem(
+        plant,
+        **{"Q": 1, "R": 1, "x_bounds": box(4, 4), "u_bounds": box(3), "rate_bounds": box(2), "integrate": {0: 0.25}},
+        setpoints={NAMES[0]: (-1, 1)},
+        constraints=lambda x: [x[0] + x[1] - 3],
+        observer=[0.9, 0.125],
+        uncertainty=tt.Uncertainty(measurement=1e-6),
+    )
+    certificate = certificate_for(problem, radius=0.02, share=1e-3, settling=np.tile([-1e-4, 1e-4], (6, 1)))
+    page = Page(tt.report(certificate, tmp_path / "page.html", recheck=False))
+    for expected in "L = [[0.9], [0.125]]", "+ speed - 3", "acts 1 sample later", "-2 to 2", "+ 0.25 * ":
+        assert expected in page.text and expected in str(problem)
+    assert "script" not in page.tags and "disagrees" not in page.text and "push[-1]" in str(certificate.controller)
+
+    trials = Trials(certificate)
+    run, (_, setpoint) = trials.responses[0], trials.shown.constants[0]
+    integral = 0.5 * np.cumsum(run.x[:-1, 0] - setpoint)
+    assert trials.shown.cost[0] == pytest.approx(run.cost + 0.25 * (integral**2).sum(), rel=0.01)
+    *_, rate, constraint = run.plot().axes
+    assert rate.patches[0].get_data().values[1:] == pytest.approx(np.diff(run.u[:, 0]) / 0.5)
+    assert constraint.lines[0].get_ydata() == pytest.approx(run.x.sum(axis=1) - 3)
+
+
+def test_an_adaptive_controller_prints_what_it_has_learned():
+    adaptive = tt.AdaptiveController(tt.lqr(tank()), uncertainty=tt.Uncertainty(per_step=1e-3))
+    tt.simulate(adaptive, 0, 20, p=0.8, setpoint=1)
+    low, high = map(float, re.search(r"Still fit +leak from (\S+) to (\S+)", str(adaptive)).groups())
+    assert 0.79 < low <= 0.8 <= high < 0.81 and "a limit may be broken" in adaptive._repr_html_()

@@ -154,11 +154,10 @@ def sweeps(view: Slice) -> list[list[Slice]]:
 def signals(runs: Sequence[Trajectory], settles: Floats | None = None) -> list[Panel]:
     """Against time: each state, input, limited rate and constraint. `settles` is a box round each run's goal."""
     problem = runs[0].problem
-    rates = [] if problem.rate_bounds is None else np.flatnonzero(np.isfinite(problem.rate_bounds).any(axis=1))
     return [
         *(partial(_state, runs, settles, i) for i in range(len(problem.goal))),
         *(partial(_input, runs, i) for i in range(len(problem.trim))),
-        *(partial(_rate, runs, i) for i in rates),
+        *(partial(_rate, runs, i) for i, steps in enumerate(problem.input_steps) if np.isfinite(steps).any()),
         *(partial(_constraint, runs, i) for i in range(len(constraint_names(problem)))),
     ]
 

@@ -202,8 +202,10 @@ class ProofPlots:
     def _simulated(self, law: Controller, name: str, index: int, axes: Any) -> None:
         view, bounds = self.slices[index], self._bounds[index]
         pixels = int(_SIMULATED / len(self.slices) ** 0.5)
-        simulated = view.evaluate(lambda x: self.trials.runs(law, self.trials.flat_errors(x, view.constants)).cost, pixels)
-        top = _top(bounds if len(view.shown) == 2 else simulated)  # pictures share their colours with the proof's
+        simulated = view.evaluate(
+            lambda x: self.trials.runs(law, self.trials.flat_errors(x, view.constants)).cost, pixels
+        )
+        top = _top(bounds if len(view.shown) == 2 and bounds.count() else simulated)  # the proof's colours
         view.draw(axes, simulated, f"{name}, simulated (grey: fails)", "simulated cost", top)
 
     def _against_cost(self, axes: Any) -> None:

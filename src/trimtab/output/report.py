@@ -18,6 +18,9 @@ from typing import Any, Literal, NamedTuple
 import jinja2
 import matplotlib.style
 import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import TightLayoutEngine
+from threadpoolctl import threadpool_limits
 
 from ..core.arrays import named, positive
 from ..core.errors import FileError, ProblemError, ProofError
@@ -26,7 +29,7 @@ from ..core.sampling import spread
 from ..files import replacing
 from ..proof.certificate import Certificate, percent, rounded_up
 from . import summary
-from .drawing import COLOURS, MAP, STRIP, Panel, figure
+from .drawing import COLOURS, MAP, STRIP, Panel
 from .fingerprint import fingerprint
 from .plots import LawPlots, ProofPlots
 
@@ -110,15 +113,16 @@ class _Exhibits:
         parts: dict[str, Callable[[], Any]] = {
             "region": lambda: self._images(self.proof.region()),
             "responses": self._responses,
-            "sweeps": lambda: self._images(self.proof.sweeps()),
             "bound": self._bound,
+            "sweeps": lambda: self._images(self.proof.sweeps()),
             "law": lambda: self._images(self.law.law()),
             "value": lambda: self._images(self.law.value()),
             "convergence": lambda: self._images(self.law.convergence()),
             "lqr": self._lqr if with_lqr else lambda: "The comparison with LQR was not asked for.",
         }
         made: dict[str, Any] = {}
-        with suppress(TimeoutError), matplotlib.style.context(["default", {"svg.fonttype": "none"}]):
+        style = matplotlib.style.context(["default", {"svg.fonttype": "none"}])
+        with suppress(TimeoutError), style, threadpool_limits(1, "blas"):  # on matrices this small, threads only spin
             for name, make in parts.items():
                 self.progress("Reporting", len(made) / len(parts), name)
                 self.tick()
@@ -166,9 +170,11 @@ class _Exhibits:
 
 def _image(panel: Panel, size: tuple[float, float]) -> tuple[str, str]:
     """SVG in base64, and what it shows. Its text stays text, so the browser's fonts draw any script."""
-    drawn, svg = figure([panel], size), io.BytesIO()
+    drawn, svg = Figure(figsize=size), io.BytesIO()
+    panel(drawn.add_subplot())
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        TightLayoutEngine(pad=0.4).execute(drawn)  # one pass, where a figure's own engine measures every text thrice
         drawn.savefig(svg, format="svg", metadata={"Date": None})
     axes = drawn.axes[0]
     described = (*axes.get_title().splitlines(), axes.get_ylabel(), axes.get_xlabel())

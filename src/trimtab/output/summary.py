@@ -119,7 +119,8 @@ def targets(problem: Problem) -> Facts:
         if not extension.moves[part].any():
             return named(names, values)
         tape = extension.targets.selecting(extension.targets.outputs[part])
-        return "\n".join(equations(tape, extension.constant_names, [symbol(name) for name in names], most_terms=60))
+        lines = equations(tape, extension.constant_names, [symbol(name) for name in names], most_terms=60)
+        return "\n".join([*lines, f"mid-range: {named(names, values)}"])
 
     return {
         "Goal": written(problem.plant.states, problem.goal, slice(n)),
@@ -157,7 +158,7 @@ def observer(problem: Problem) -> str:
     )
 
 
-def gain(controller: Controller) -> str:
+def _gain(controller: Controller) -> str:
     problem = controller.problem
     text = f"K = {_matrix(controller.K)}"
     if problem.extension.remembered:
@@ -167,12 +168,12 @@ def gain(controller: Controller) -> str:
     return text
 
 
-def box(problem: Problem) -> str:
+def _box(problem: Problem) -> str:
     """What a share of the box is a share of, where that is more than the domain."""
     extension, flat = problem.extension, problem.flat
     notes = {
         "widened by the goal's travel, so that part of it is past the domain": extension.moves[: extension.n].any(),
-        f"with an axis for each of {', '.join(flat.plant.states[extension.n : flat.order])}": extension.memory,
+        f"which also spans {', '.join(flat.plant.states[extension.n : flat.order])}": extension.memory,
         f"averaged over the range of {' and '.join(extension.constant_names)}": problem.schedule,
     }
     return "; ".join(note for note, applies in notes.items() if applies)
@@ -283,12 +284,12 @@ def _controller(controller: Controller) -> Facts:
     lines = {
         "Law": law_equations(controller),
         "For": _each(problem.extension.constant_names, problem.extension.ranges),
-        "Reads": measurement(problem.plant),
+        "Measured": measurement(problem.plant),
         "Memory": ", ".join(problem.extension.memory_names),
         **targets(problem),
         "Limits": _each(problem.plant.inputs, problem.u_bounds),
         "Rate limits": _rates(problem),
-        "Gain at goal": gain(controller),
+        "Gain at goal": _gain(controller),
         "Iterates": str(len(controller.history) or ""),
     }
     return _present(lines)
@@ -321,7 +322,7 @@ def _certificate(certificate: Certificate) -> Facts:
     lines = {
         "Proved": f"{percent(certificate.box_fraction)} of the box (volume {certificate.volume:.5g}) "
         f"{'reaches the goal' if certificate.settling is None else 'settles'} within the limits",
-        "The box": box(problem),
+        "The box": _box(problem),
         "For": _each(problem.extension.constant_names, problem.extension.ranges),
     }
     if certificate.settles_in is not None:
@@ -330,7 +331,7 @@ def _certificate(certificate: Certificate) -> Facts:
             lines["Settles in"] += ", mid-range; this box moves with the goal"
     if effort.simulated_share is not None:
         lines["Simulated"] = f"about {effort.simulated_share:.1%} does"
-    lines["Gain at goal"] = gain(certificate.controller)
+    lines["Gain at goal"] = _gain(certificate.controller)
     if effort.integration_error is not None:
         lines["Integration"] = (
             f"{problem.plant.substeps} RK4 step{'s' * (problem.plant.substeps != 1)} a sample, "
