@@ -11,12 +11,13 @@ from numpy.typing import ArrayLike
 from ..core.arrays import Floats, named, vector
 from ..core.errors import ProblemError
 from ..core.sampling import within
+from .shown import Shown
 
 if TYPE_CHECKING:
     from .controller import Controller
 
 
-class Running:
+class Running(Shown):
     """`running(y)` gives this sample's input and updates the memory. Call it once a sample, with y0 first.
 
     y is what the sensors give: x, unless the plant has `measure`. `p` and `setpoint` hold until they are given again.
