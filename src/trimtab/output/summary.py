@@ -173,7 +173,7 @@ def _box(problem: Problem) -> str:
     extension, flat = problem.extension, problem.flat
     notes = {
         "widened by the goal's travel, so that part of it is past the domain": extension.moves[: extension.n].any(),
-        f"which also spans {', '.join(flat.plant.states[extension.n : flat.order])}": extension.memory,
+        f"also spanning {', '.join(flat.plant.states[extension.n : flat.order])}": extension.memory,
         f"averaged over the range of {' and '.join(extension.constant_names)}": problem.schedule,
     }
     return "; ".join(note for note, applies in notes.items() if applies)
