@@ -154,7 +154,7 @@ def integration_error(controller: Controller, e: Floats) -> float | None:
     """
     problem = controller.problem
     plant, worst = problem.plant, 0.0
-    if (finer := problem.finer_plant) is None:
+    if (finer := problem.finer_plant) is None or not len(e):
         return None
     with np.errstate(all="ignore"):
         for _ in range(8):

@@ -172,7 +172,7 @@ def _box(problem: Problem) -> str:
     """What a share of the box is a share of, where that is more than the domain."""
     extension, flat = problem.extension, problem.flat
     notes = {
-        "widened by the goal's travel, so that part of it is past the domain": extension.moves[: extension.n].any(),
+        "widened by the goal's travel": (flat.widths[: extension.n] > 2 * problem.x_scale).any(),
         f"also spanning {', '.join(flat.plant.states[extension.n : flat.order])}": extension.memory,
         f"averaged over the range of {' and '.join(extension.constant_names)}": problem.schedule,
     }

@@ -182,7 +182,9 @@ class Certificate(Shown):
         limits += ", its limits on the inputs' rates" * (problem.rate_bounds is not None)
         start = f"From every state x0 with contains({given}), "
         if problem.schedule:
-            start = f"For every constant value of {ranges(extension.constant_names, extension.ranges)}: f{start[1:]}"
+            each = zip(extension.constant_names, extension.ranges.tolist(), strict=True)
+            values = ", ".join(f"{name} from {low} to {high}" for name, (low, high) in each)
+            start = f"For every constant value of {values}: f{start[1:]}"
         if problem.uncertainty:
             start += "and for all disturbances within the uncertainty, "
         start += f"the sampled model under this controller keeps its {limits} at every sample"
