@@ -1,5 +1,6 @@
 """The `trimtab` command."""
 
+import hashlib
 import itertools
 import runpy
 import sys
@@ -54,10 +55,12 @@ def design(
         _prepare(out)
         from . import files, pipeline
         from .cluster import connected
+        from .output.fingerprint import fingerprint
         from .output.report import report as write_report
         from .output.summary import summary
+        from .synthesis.lqr import lqr
 
-        log = out / f"{file.stem}.{pipeline.fingerprint(problem)[:8]}-{seed}.checkpoint" if checkpoint else None
+        log = out / f"{file.stem}.{fingerprint(lqr(problem))[:8]}-{seed}.checkpoint" if checkpoint else None
         with _resuming(log):
             with connected(cluster) as executor, _progress() as progress:
                 certificate = pipeline.design(
@@ -86,7 +89,7 @@ def certify(
 ) -> None:
     """Give a saved certificate more time, or prove a saved controller. The file itself is left as it is."""
     with _plain_messages():
-        from . import files, pipeline
+        from . import files
         from .cluster import connected
         from .model.controller import Controller
         from .output.summary import summary
@@ -96,7 +99,8 @@ def certify(
         if not isinstance(earlier := files.load(file), Certificate | Controller):
             raise FileError(f"{file} holds a {type(earlier).__name__}, not a Certificate or a Controller.")
         _prepare(out)
-        log = out / f"{file.stem}.{pipeline.fingerprint(earlier)[:8]}.checkpoint" if checkpoint else None
+        content = hashlib.sha256(file.expanduser().read_bytes()).hexdigest()
+        log = out / f"{file.stem}.{content[:8]}.checkpoint" if checkpoint else None
         with _resuming(log):
             with connected(cluster) as executor, _progress() as progress:
                 certificate = proof.certify(

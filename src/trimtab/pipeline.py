@@ -1,6 +1,5 @@
 """The main job: learn a law, then prove it."""
 
-import json
 import tempfile
 import time
 import warnings
@@ -21,9 +20,10 @@ from .core.errors import SolveError, TrimtabWarning
 from .core.progress import Progress, silent
 from .model.controller import Controller
 from .model.problem import Problem
+from .output.fingerprint import fingerprint
 from .proof.certificate import Certificate
 from .proof.certify import certify
-from .proof.checkpoint import Log, Place, digest, logging
+from .proof.checkpoint import Log, Place, logging
 from .proof.repair import repaired
 from .synthesis.critics import Basis, Critic
 from .synthesis.scheme import Setup
@@ -86,12 +86,6 @@ def design(
         with suppress(KeyboardInterrupt):
             return repaired(certificate)
     return certificate
-
-
-def fingerprint(thing: files.Saved) -> str:
-    """The same for things that save the same."""
-    arrays: dict[str, Any] = {}
-    return digest((json.dumps(files.encode(thing, arrays)).encode(), arrays)).hex()
 
 
 def _logged(

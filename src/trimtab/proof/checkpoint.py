@@ -29,7 +29,7 @@ _FORMAT = f"1 {version('trimtab')}"
 _SAVE_EVERY = 5.0  # seconds
 
 
-def digest(question: Any) -> bytes:
+def _digest(question: Any) -> bytes:
     """Of arrays, numbers and text, nested in any way that JAX can flatten."""
     leaves, structure = jax.tree.flatten(question)
     arrays = [np.asarray(leaf, order="C") for leaf in leaves]
@@ -55,7 +55,7 @@ class Log:
         """The arrays that `work_out` gives, or gave when the same question was asked at this place."""
         if self._database is None:
             return work_out()
-        asked = digest(question)
+        asked = _digest(question)
         arrays = self._read(self._database, asked) if self.replaying else None
         if arrays is None:
             arrays = work_out()
