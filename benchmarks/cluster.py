@@ -1,6 +1,7 @@
 """Prints the figures of docs/long-proofs.md, and runs the trials that kill real processes.
 
     python benchmarks/cluster.py sizes FILE [WORK]    rounds, tasks and the checkpoint, for a saved law
+    python benchmarks/cluster.py dask BYTES           what Dask spends on a task of this size
     python benchmarks/cluster.py worker FILE [WORK]   SIGKILL a worker of a local Dask cluster in mid-proof
     python benchmarks/cluster.py more FILE [WORK]     give a saved certificate more work
     python benchmarks/cluster.py kill FILE.py         SIGKILL `trimtab design` again and again, and resume it
@@ -90,31 +91,44 @@ def sizes(path, work=None):
     return row | {"64 cells, mean ms": 1e3 * np.mean(times), "64 cells, most ms": 1e3 * max(times)}
 
 
-def worker(path, work=None):
+def _local_cluster(workers):
     from distributed import LocalCluster
 
+    settings = {"dashboard_address": None, "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
+    return LocalCluster(n_workers=workers, threads_per_worker=1, host="127.0.0.1", **settings)
+
+
+def dask(size):
+    """The client and the scheduler are both in this process, and the worker is not."""
+    with _local_cluster(1) as cluster, cluster.get_client() as client:
+        executor, times = client.get_executor(pure=False), []
+        for _ in range(9):
+            began = time.process_time()
+            for future in [executor.submit(len, os.urandom(int(size))) for _ in range(64)]:
+                future.result()
+            times.append((time.process_time() - began) / 64)
+    return {"ms a task": 1e3 * np.median(times)}
+
+
+def worker(path, work=None):
     law, notes, killed = _law(path, work), [], []
     alone = tt.certify(law, progress=lambda *note: notes.append(note))
-    settings = {"dashboard_address": None, "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", **settings) as cluster:
-        client, tasks = cluster.get_client(), []
-        executor = client.get_executor(pure=False)
+    with _local_cluster(2) as cluster, cluster.get_client() as client:
+        executor, rounds, pids = client.get_executor(pure=False), len(notes), client.run(os.getpid)
 
         class Killing(Executor):
             def submit(self, function, task):
-                tasks.append(executor.submit(function, task))
+                future = executor.submit(function, task)
                 if len(notes) < 0.5 * rounds and not killed:
                     for address, keys in client.processing().items():
                         if keys and not killed:  # in the middle of a task
                             killed.append(pids[address])
                             os.kill(pids[address], signal.SIGKILL)
-                return tasks[-1]
+                return future
 
-        rounds, pids, began = len(notes), client.run(os.getpid), time.process_time()
         together = tt.certify(law, executor=Killing(), progress=lambda *_: notes and notes.pop())
-        spent = time.process_time() - began
     assert killed and same_proof(together, alone)
-    return {"killed": len(killed), "tasks": len(tasks), "client and scheduler, ms a task": 1e3 * spent / len(tasks)}
+    return {"killed": len(killed), "box %": 100 * together.box_fraction}
 
 
 def more(path, work=None):
@@ -154,7 +168,7 @@ def kill(path):
 
 
 if __name__ == "__main__":
-    jobs = {"sizes": sizes, "worker": worker, "more": more, "kill": kill}
+    jobs = {"sizes": sizes, "dask": dask, "worker": worker, "more": more, "kill": kill}
     if len(sys.argv) < 3 or sys.argv[1] not in jobs:
         sys.exit(__doc__)
     print(*sys.argv[1:], *(f"| {k} {v:.4g}" for k, v in jobs[sys.argv[1]](*sys.argv[2:]).items()))
