@@ -60,7 +60,8 @@ def actor(system: System, layers: Any, pinned: Any, xp: Any, run: Any = _run) ->
 
         def faded(z: Any) -> Any:
             features = system.features(z, xp)
-            distance = (features[: system.order] ** 2).sum(axis=0) + (features[n:] ** 2).sum(axis=0)
+            versines = features[n:] * np.pi  # unscaled, the prover sees that they are exactly 0 at the goal
+            distance = (features[: system.order] ** 2).sum(axis=0) + (versines**2).sum(axis=0) * np.pi**-2
             fading = xp.tanh(distance * (1 / (_FADING * system.order)))
             return fading * run(matrices, features, xp) - system.feedback(system.gain.astype(layers.dtype), features)
 
