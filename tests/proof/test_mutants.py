@@ -66,7 +66,7 @@ ROUNDINGS = {
     "ellipsoid's slop": (ellipsoid, "_SLOP * np.abs(e) + doubt", "doubt", ELLIPSOID),
     "ellipsoid's doubt": (ellipsoid, "_SLOP * np.abs(e) + doubt", "_SLOP * np.abs(e)", ELLIPSOID),
     "ledger's constant": (ledger, " + rounding(bounds, sloped, boxes)", "", LEDGER),
-    "ledger's float32": (ledger, "_constant_for(slopes.astype(float),", "_constant_for(bounds[:, 1:],", LEDGER),
+    "ledger's float32": (ledger, "slopes.astype(float),", "bounds[:, 1:],", LEDGER),
     "atlas's float32": (atlas, " * (1 + 2.0**-20)", "", ATLAS),
 }
 LIMITS = {

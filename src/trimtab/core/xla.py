@@ -1,6 +1,7 @@
 """How trimtab's kernels are compiled."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache, wraps
 from typing import Any
 
@@ -20,22 +21,43 @@ _CPU_OPTIONS = {
     "xla_cpu_enable_fast_min_max": False,
     "xla_cpu_prefer_vector_width": 256,  # at 512, jaxlib 0.10 gets float64 arctan wrong in seven lanes of eight
 }
+_GPU_OPTIONS = {
+    "xla_gpu_autotune_level": 0,  # else timings choose the order of summation, and results do not repeat
+    "xla_gpu_enable_fast_min_max": False,
+}
 
 
 def on_cpu() -> bool:
+    """Whether JAX's default device is the CPU."""
     return jax.default_backend() == "cpu"
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], cpu: bool = False) -> Callable[..., Any]:
     """The function under `jit` with float64 on, leaving the caller's own JAX settings alone."""
 
     @cache
     def jitted() -> Any:
-        return jax.jit(function, compiler_options=_CPU_OPTIONS if on_cpu() else None)
+        return jax.jit(function, compiler_options=_CPU_OPTIONS if cpu or on_cpu() else _GPU_OPTIONS)
 
     @wraps(function)
     def call(*args: Any) -> Any:
-        with jax.enable_x64(True), jax.numpy_rank_promotion("allow"), jax.default_matmul_precision("highest"):
+        with (
+            jax.default_device("cpu") if cpu else nullcontext(),
+            jax.enable_x64(True),
+            jax.numpy_rank_promotion("allow"),
+            jax.default_matmul_precision("highest"),
+        ):
             return jitted()(*args)
 
     return call
+
+
+def compiled_for_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For long chains of tiny steps, as in training, which a GPU only slows down."""
+    return compiled(function, cpu=True)
+
+
+def on_device(arrays: Any) -> Any:
+    """Copied once, for several calls."""
+    with jax.enable_x64(True):
+        return jax.device_put(arrays)

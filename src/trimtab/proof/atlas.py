@@ -4,6 +4,7 @@ Without it, every cell would be followed all the way home, and an enclosure seld
 steps. A round lands only in the atlas of earlier rounds, so no proof depends on itself.
 """
 
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import product
 from typing import Any, NamedTuple
@@ -69,7 +70,6 @@ class Atlas:
             middles = np.stack([self.edges[:, :-1], self.edges[:, 1:]], axis=-1).mean(axis=-1)
             self.edges = np.insert(self.edges, np.arange(1, self.edges.shape[1]), middles, axis=1)
         self.pixels = size = self.side ** len(box)
-        self.cost = size // 2 if size > 1 else np.inf  # in cell-steps: how much work makes a new chart worth drawing
         self.cover, self.highest, self.lowest = (
             np.zeros(size, np.int64),
             np.zeros(size),
@@ -106,6 +106,13 @@ class Atlas:
         np.add.at(self.cover, pixel, (_WHOLE * np.minimum(spans, 1).prod(axis=1)).astype(np.int64)[cell])
         np.maximum.at(self.highest, pixel, highest)
         np.minimum.at(self.lowest, pixel, lowest)
+
+    def charts(self, work: Callable[[], int]) -> Iterator[Chart]:
+        """One for each round. It is drawn anew once the cell-steps since the last drawing outweigh another."""
+        while True:
+            chart, drawn_at = self.chart(), work()
+            while self.side == 1 or work() <= drawn_at + self.pixels // 2:
+                yield chart
 
     @np.errstate(over="ignore")
     def chart(self) -> Chart:

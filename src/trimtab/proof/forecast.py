@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from ..core.arrays import Bools, Floats
-from ..core.xla import compiled
+from ..core.xla import compiled_for_cpu
 from ..synthesis.networks import fresh_layers
 from ..synthesis.optimiser import Learner, descend, learner, realign
 
@@ -26,7 +26,7 @@ def _depth(layers: Any, z: Any, xp: Any) -> Any:
     return 4 * (len(z) + layers[2, 0, :-1] @ h + layers[2, 0, -1])
 
 
-@compiled
+@compiled_for_cpu
 def _fitted(state: Learner, block: Any) -> Learner:
     def loss(layers: Array, z: Array, depths: Array, signs: Array) -> Array:
         return jax.nn.softplus(signs * (_depth(layers, z, jnp) - depths)).mean()

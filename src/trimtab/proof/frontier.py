@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.arrays import Bools, Floats, Ints
+from .rows import by_rows
 from .search import largest
 
 MOST_OPEN = 2_000_000  # this bounds the memory
+_KEPT = MOST_OPEN * 3 // 4  # when there are more
 _AT_HAND = 8  # rounds
 
 
@@ -30,70 +32,90 @@ class Open(NamedTuple):
         """Near cells go first, since far ones can then land in them."""
         return np.where(self.wanted, np.inf, self.size * self.promise / (self.distance + 10) ** 1.5)
 
-    @property
-    def gain(self) -> float:
-        return float((self.size * self.promise).sum())
 
-
-def _together(parts: list[Open]) -> Open:
-    return Open._make(map(np.concatenate, zip(*parts, strict=True)))
+def _grown(array: np.ndarray, size: int) -> np.ndarray:
+    grown = np.empty((size, *array.shape[1:]), array.dtype)
+    grown[: len(array)] = array
+    return grown
 
 
 class Frontier:
-    """The best cells are kept at hand, so that a round does not cost a pass over millions."""
+    """The best cells are kept at hand, so that a round does not cost a pass over millions.
+
+    A cell keeps its row of the store until it is taken. Only the numbers of rows move about.
+    """
 
     def __init__(self, cells: Open) -> None:
-        self._at_hand, self._bar = cells, 0.0
-        self._later: list[Open] = []  # all worth less than the bar
-        self._later_gain, self._later_count = 0.0, 0
+        self._store, self._worth, self._gains = cells.rows(slice(0)), np.zeros(0), np.zeros(0)
+        self._free = self._at_hand = np.zeros(0, int)
+        self._later: list[Ints] = []  # all worth less than the bar
+        self._bar, self._later_gain, self._later_count = 0.0, 0.0, 0
+        self.add(cells)
 
     def __len__(self) -> int:
-        return len(self._at_hand.nodes) + self._later_count
+        return len(self._at_hand) + self._later_count
 
     @property
     def has_wanted(self) -> bool:
-        return bool(self._at_hand.wanted.any())
+        return bool(self._store.wanted[self._at_hand].any())
 
     @property
     def gain(self) -> float:
         """An estimate of the share of the box that is left to prove."""
-        return self._at_hand.gain + self._later_gain
+        return float(self._gains[self._at_hand].sum()) + self._later_gain
 
     def add(self, cells: Open) -> None:
-        soon = cells.worth >= self._bar
-        self._at_hand = _together([self._at_hand, cells.rows(soon)])
-        self._put_off(cells.rows(~soon))
+        rows = self._claim(len(cells.nodes))
+        by_rows(self._write, rows, cells)
+        soon = self._worth[rows] >= self._bar
+        self._at_hand = np.r_[self._at_hand, rows[soon]]
+        self._put_off(rows[~soon])
 
     def take(self, least: int, most: int) -> Open:
         """More than `least` only where many are nearly as good as the best."""
-        running_out = len(self._at_hand.nodes) < most // 2 and self._later_count and not self.has_wanted
-        if running_out or len(self._at_hand.nodes) > 3 * _AT_HAND * most or len(self) > MOST_OPEN:
+        running_out = len(self._at_hand) < most // 2 and self._later_count and not self.has_wanted
+        if running_out or len(self._at_hand) > 3 * _AT_HAND * most or len(self) > MOST_OPEN:
             self.sort(most)
-        cells, worth = self._at_hand, self._at_hand.worth
-        best = worth[~cells.wanted].max(initial=0)
-        counts = least, min((worth >= best / 16).sum(), 256), (worth >= best / 4).sum() // 4, cells.wanted.sum()
+        worth = self._worth[self._at_hand]
+        wanted = worth == np.inf
+        best = worth[~wanted].max(initial=0)
+        counts = least, min((worth >= best / 16).sum(), 256), (worth >= best / 4).sum() // 4, wanted.sum()
         chosen = largest(worth, min(max(counts), most))
-        self._at_hand = cells.rows(np.delete(np.arange(len(worth)), chosen))
-        return cells.rows(chosen)
+        rows, self._at_hand = self._at_hand[chosen], np.delete(self._at_hand, chosen)
+        self._free = np.r_[self._free, rows]
+        return by_rows(self._store.rows, rows)
 
-    def sort(self, most: int, judged: Callable[[Open], Open] = lambda cells: cells) -> None:
+    def sort(self, most: int, judged: Callable[[Open], Open] | None = None) -> None:
         """Set the bar anew, and drop the least promising cells if there are too many."""
-        parts = [judged(part) for part in (self._at_hand, *self._later)]
+        rows = np.concatenate([self._at_hand, *self._later])
+        if judged:
+            by_rows(lambda some: self._write(some, judged(self._store.rows(some))), rows)
         self._later, self._later_gain, self._later_count = [], 0.0, 0
-        worth = np.concatenate([part.worth for part in parts])
+        worth = self._worth[rows]
         ranks = np.zeros(len(worth), np.int8)  # dropped, for later, at hand
-        ranks[largest(worth, MOST_OPEN * 3 // 4)] = 1
-        ranks[best := largest(np.where(worth == np.inf, 0, worth), _AT_HAND * most)] = 2
+        ranks[largest(worth, _KEPT)] = 1
+        ranks[best := largest(np.where(worth == np.inf, 0, worth), min(_AT_HAND * most, _KEPT))] = 2
         ranks[worth == np.inf] = 2
-        self._bar, at_hand = float(worth[best].min()) if len(best) < len(worth) else 0.0, []
-        for own in np.split(ranks, np.cumsum([len(part.nodes) for part in parts[:-1]], dtype=int)):
-            part = parts.pop(0)
-            at_hand.append(part.rows(own == 2))
-            self._put_off(part.rows(own == 1))
-        self._at_hand = _together(at_hand)
+        self._bar = float(worth[best].min()) if len(best) < len(worth) else 0.0
+        self._free, self._at_hand = np.r_[self._free, rows[ranks == 0]], rows[ranks == 2]
+        self._put_off(rows[ranks == 1])
 
-    def _put_off(self, cells: Open) -> None:
-        self._later_gain, self._later_count = self._later_gain + cells.gain, self._later_count + len(cells.nodes)
-        if self._later and len(self._later[-1].nodes) < 2**14:
-            cells = _together([self._later.pop(), cells])
-        self._later.append(cells)
+    def _claim(self, count: int) -> Ints:
+        """Free rows. The store grows if there are too few."""
+        if count > len(self._free):
+            old = len(self._worth)
+            size = old + max(count, min(old, MOST_OPEN // 4))
+            self._worth, self._gains, *parts = (_grown(a, size) for a in (self._worth, self._gains, *self._store))
+            self._store, self._free = Open(*parts), np.r_[self._free, old:size]
+        rows, self._free = np.split(self._free, [count])
+        return rows
+
+    def _write(self, rows: Ints, cells: Open) -> None:
+        self._worth[rows], self._gains[rows] = cells.worth, cells.size * cells.promise
+        for part, new in zip(self._store, cells, strict=True):
+            part[rows] = new
+
+    def _put_off(self, rows: Ints) -> None:
+        self._later_gain += float(self._gains[rows].sum())
+        self._later_count += len(rows)
+        self._later.append(rows)

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from ..core.arrays import Floats
-from ..core.xla import compiled, on_cpu, stored
+from ..core.xla import compiled, on_cpu, on_device, stored
 from . import tube
 from .atlas import Chart
 from .forms import LARGEST, Forms, total
@@ -23,6 +23,8 @@ from .tube import Loop, Region
 
 _SPREAD = 0.35  # of the cost so far: how much the atlas's bound may vary over a cell that lands in it
 _RUNG = 0.15  # and the most that a rung's bound may be, since that is several times the true cost
+_GPU_SLOPES = 2**26  # numbers in the slopes of all lanes, at most
+_GPU_LANES, _GPU_DEPTH = 14, 16
 
 
 class Outcome(IntEnum):
@@ -161,7 +163,7 @@ def _blame(loop: Loop, now: Region, forms: Forms) -> Array:
 
 @compiled
 def _follow(loop: Loop, chart: Chart, cells: Cells, count: Array, steps: Array) -> Results:
-    capacity, width = len(cells.centre), lane_count()
+    capacity, width = len(cells.centre), lane_count(loop)
 
     def body(state: Any) -> Any:
         lanes, taken, results = state
@@ -178,27 +180,33 @@ def _follow(loop: Loop, chart: Chart, cells: Cells, count: Array, steps: Array) 
     return jax.lax.while_loop(lambda state: (state[0].cell < count).any(), body, state)[2]
 
 
-def lane_count() -> int:
-    """On a CPU, few enough for a step's arrays to stay in the cache."""
-    return 64 if on_cpu() else 2**16
+def lane_count(loop: Loop) -> int:
+    """On a CPU, few enough for a step's arrays to stay in the cache. On a GPU, enough to fill it, if they fit."""
+    if on_cpu():
+        return 64
+    rows = sum(bias.size for program in (loop.law, loop.motion, loop.prices) for _, bias, _ in program.weights)
+    n, m = len(loop.scale), loop.offset.shape[1]
+    return 2 ** int(np.clip(np.log2(_GPU_SLOPES / ((rows + 16 * n) * (n + m))), 6, _GPU_LANES))
 
 
-def capacity() -> int:
+def capacity(loop: Loop) -> int:
     """The most cells in one task."""
-    return (128 if on_cpu() else 16) * lane_count()
+    return (128 if on_cpu() else _GPU_DEPTH) * lane_count(loop)
 
 
 _COMPILING = threading.Lock()
 
 
 def follow(loop: Loop, chart: Chart, cells: Cells, most_steps: int, least_steps: int = 0) -> Results:
-    """One task, of at most `capacity()` cells."""
+    """One task, of at most `capacity(loop)` cells."""
     count, steps = len(cells.centre), np.array([least_steps, most_steps])
 
     def filled(part: Floats) -> Floats:
-        return np.concatenate([part, np.zeros((capacity() - count, *part.shape[1:]))])
+        whole = np.zeros((capacity(loop), *part.shape[1:]))
+        whole[:count] = part
+        return whole
 
-    padded = Cells(*map(filled, cells))
+    loop, padded = on_device((loop, Cells(*map(filled, cells))))
     with _COMPILING:  # a call with no work, so that threads do not each compile the kernel
         _follow(loop, chart, padded, 0, steps)
     return Results(*(np.asarray(part)[:count] for part in _follow(loop, chart, padded, count, steps)))

@@ -4,11 +4,14 @@ Neighbouring cells share one cost bound where that loosens it little, and a subt
 one bound becomes a leaf.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ..core.arrays import Bools, Floats, Ints
+from ..core.machine import cores
+from .rows import by_rows, together
 from .rules import ROUNDING
 from .tree import CHUNK, PROVED, UNPROVED, Tree, children, halves
 
@@ -80,7 +83,7 @@ class Ledger:
     def add(self, parents: Ints, axes: Ints, proved: Ints, boxes: Floats, bounds: Floats) -> Ints:
         """Splits, and proofs with their boxes and bounds. Returns the new nodes."""
         slopes = np.clip(bounds[:, 1:], -1e38, 1e38).astype(np.float32)
-        constants = _constant_for(slopes.astype(float), bounds, boxes)
+        constants = by_rows(_constant_for, slopes.astype(float), bounds, boxes)
         self._rounds.append(
             _Round(parents.astype(np.int32), axes.astype(np.int8), proved.astype(np.int32), constants, slopes)
         )
@@ -135,19 +138,22 @@ class _Merger:
         rows = rows[nodes]
         return Tree(self.box, axes, np.flatnonzero(rows >= 0).astype(np.int32), bounds[rows[rows >= 0]])
 
-    def _summary(self, nodes: Ints, boxes: Floats, depth: int) -> _Summary:
+    def _summary(self, nodes: Ints, boxes: Floats, depth: int, alone: bool = True) -> _Summary:
         """Prices what cannot share, and makes leaves of what is whole and can."""
         if len(nodes) > CHUNK:
-            chunks = (slice(i, i + CHUNK) for i in range(0, len(nodes), CHUNK))
-            parts = [self._summary(nodes[chunk], boxes[chunk], depth) for chunk in chunks]
-            return _Summary._make(map(np.concatenate, zip(*parts, strict=True)))
+            summary_of = partial(self._summary, depth=depth, alone=False)
+            if alone:  # subtrees share nothing, and differ much in size
+                return by_rows(summary_of, nodes, boxes, size=CHUNK // (2 * cores()) + 1)
+            return together(
+                [summary_of(nodes[i : i + CHUNK], boxes[i : i + CHUNK]) for i in range(0, len(nodes), CHUNK)]
+            )
         summary, proofs = self._own(nodes, boxes), self.proof_of[nodes]
         if not len(cut := np.flatnonzero(self.split_of[nodes] >= 0)):
             return summary
         splits = self.split_of[nodes[cut]]
         below, boxes = children(splits), halves(boxes[cut], self.record.axes[splits])
         useful = self.useful[below]
-        lower = self._summary(below := below[useful], boxes[useful], depth + 1)
+        lower = self._summary(below := below[useful], boxes[useful], depth + 1, alone)
 
         counts = useful[::2].astype(int) + useful[1::2]
         firsts, pairs = np.cumsum(counts) - counts, counts == 2

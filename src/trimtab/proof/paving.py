@@ -17,6 +17,7 @@ from .frontier import Frontier, Open
 from .kernel import Cells, Outcome, Results
 from .ledger import Ledger
 from .pilots import Pilots, natural
+from .rows import by_rows
 from .rules import ROUNDING
 from .search import Runner
 from .tree import halves
@@ -50,11 +51,11 @@ class Paving:
             self._forecast.note(lost, np.full(len(lost), _SCOUTED_DEPTH * n), np.zeros(len(lost), bool))
 
     def rounds(self) -> Iterator[None]:
-        run, chart, charted_at = self.run, self.atlas.chart(), 0
+        run, charts = self.run, self.atlas.charts(lambda: self.run.work)
         while len(self.frontier) and self.ledger.splits < MOST_SPLITS:
-            self._try(self.frontier.take(self.ledger.splits // 200, run.round_size), chart)
-            if run.work > charted_at + self.atlas.cost:
-                chart, charted_at = self.atlas.chart(), run.work
+            # Until the scouts are back, there is nothing to choose other cells by.
+            least = 0 if self._forecast and not self._learned_at else run.least_round(self.ledger.splits)
+            self._try(self.frontier.take(least, run.round_size), next(charts))
             if self._forecast and run.work > _RELEARN * self._learned_at and not self.frontier.has_wanted:
                 self._forecast.learn()
                 self._learned_at = run.work
@@ -68,15 +69,16 @@ class Paving:
         # Within the ellipsoid, its own bound is tight.
         priced = landed & (results.steps > 1) & (results.bound > 0)
         looseness = np.divide(results.slack, results.bound, out=np.zeros(len(priced)), where=priced)
-        axes, divisible = cuts(tried.boxes, self.problem.box, results.blame, finest(self.problem))
+        box, narrowest = self.problem.box, finest(self.problem)
+        axes, divisible = by_rows(lambda boxes, blame: cuts(boxes, box, blame, narrowest), tried.boxes, results.blame)
         split = (failed | (looseness > self._loose)) & divisible
         nodes = self.ledger.add(
             tried.nodes[split], axes[split], tried.nodes[landed], tried.boxes[landed], bounds[landed]
         )
         self.proved_share += tried.size[landed & ~tried.covered].sum()
         if self._forecast:
-            told = tried.rows(~tried.covered)
-            self._forecast.note(told.boxes.mean(axis=2), -np.log2(told.size), landed[~tried.covered])
+            told = ~tried.covered
+            self._forecast.note(_centres(tried.boxes)[told], -np.log2(tried.size[told]), landed[told])
 
         # A loose bound would spoil those of all the cells that land on it, so it waits to be refined.
         final = landed & ~tried.charted & (~split | (tried.size * self.atlas.pixels <= 4))
@@ -86,7 +88,7 @@ class Paving:
             covered=tried.covered | landed,
             charted=tried.charted | final,
         )
-        self.frontier.add(self._forecasted(self._halved(parents.rows(split), axes[split], nodes)))
+        self.frontier.add(by_rows(self._forecasted, self._halved(parents.rows(split), axes[split], nodes)))
 
     def _halved(self, parents: Open, axes: Ints, nodes: Ints) -> Open:
         """The parents' halves, judged by the pilots that are in them. Moves those pilots down the tree."""
@@ -117,9 +119,13 @@ class Paving:
     def _forecasted(self, cells: Open) -> Open:
         if not (self._forecast and self._learned_at):
             return cells
-        halvings = self._forecast(cells.boxes.mean(axis=2)) + np.log2(cells.size)
+        halvings = self._forecast(_centres(cells.boxes)) + np.log2(cells.size)
         promise = 0.5 ** np.clip(0.9 * halvings, 0, _FARSIGHT)
         return cells._replace(promise=np.where(cells.covered, cells.promise, promise))
+
+
+def _centres(boxes: Floats) -> Floats:
+    return (boxes[..., 0] + boxes[..., 1]) / 2
 
 
 def finest(problem: Problem) -> float:
@@ -150,17 +156,26 @@ def try_boxes(
     aims: Floats | None = None,
 ) -> tuple[Results, Floats]:
     """The kernel's results, and each cost bound as an affine function of e. Cells go on until near their `aims`."""
-    centre, half = boxes.mean(axis=2), np.diff(boxes)[..., 0] / 2
-    # Wide enough to hold the true error of each state whose computed error is in the box.
-    doubt = ROUNDING * (np.abs(centre) + half) + problem.error_doubt
-    half, count = half + doubt, len(boxes)
-    axes = half[:, None] * np.eye(half.shape[1])
-    cells = Cells(centre, axes, 0 * half, np.full(count, target.level), np.full(count, np.inf), 0 * half)
+
+    def measured(boxes: Floats) -> tuple[Floats, Floats, Floats]:
+        centre, half = _centres(boxes), np.diff(boxes)[..., 0] / 2
+        # Wide enough to hold the true error of each state whose computed error is in the box.
+        doubt = ROUNDING * (np.abs(centre) + half) + problem.error_doubt
+        return centre, half + doubt, doubt
+
+    (centre, half, doubt), (count, n) = by_rows(measured, boxes), boxes.shape[:2]
+    axes, zeros = np.zeros((count, n, n)), np.zeros((count, n))
+    np.einsum("ijj->ij", axes)[:] = half
+    cells = Cells(centre, axes, zeros, np.full(count, target.level), np.full(count, np.inf), zeros)
     if aims is not None:
         budget = aims[:, 0] + (aims[:, 1:] * centre).sum(axis=1)
         cells = cells._replace(budget=budget * (1 - 1e-4), budget_slope=aims[:, 1:] * half)
     results = run(cells, chart, most_steps)
+    return results, by_rows(_in_errors, results, centre, half, doubt)
+
+
+def _in_errors(results: Results, centre: Floats, half: Floats, doubt: Floats) -> Floats:
     with np.errstate(all="ignore"):  # only the rows of cells that landed mean anything
         slope = results.bound_slope / half
         rounding = ROUNDING * np.abs(results.bound) + 2 * (np.abs(slope) * doubt).sum(axis=1)
-        return results, np.c_[results.bound - (slope * centre).sum(axis=1) + rounding, slope]
+        return np.c_[results.bound - (slope * centre).sum(axis=1) + rounding, slope]

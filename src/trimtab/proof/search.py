@@ -7,15 +7,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from ..core.arrays import Floats, Ints
 from ..core.machine import cores
+from ..core.xla import on_cpu
 from ..model.controller import Controller
 from . import kernel
 from .atlas import Chart
 from .ellipsoid import Ellipsoid
 from .kernel import Cells, Results
 from .tube import Loop
+
+_GPU_GROWTH = 16
 
 
 def largest(scores: Floats, count: int) -> Ints:
@@ -36,8 +40,12 @@ class Runner:
     @property
     def round_size(self) -> int:
         """Enough cells to fill the cores, but few enough for a round to be short."""
-        most = 256 * kernel.lane_count()
+        most = (2 if on_cpu() else 1) * kernel.capacity(self.loop)
         return int(np.clip(32 * most / self._steps_a_cell, most // 32, most))
+
+    def least_round(self, splits: int) -> int:
+        """Small rounds follow the best order more closely. But on a GPU, each takes as long as its longest run."""
+        return splits // 200 if on_cpu() else max(splits // _GPU_GROWTH, kernel.lane_count(self.loop))
 
     def check_time(self, needed: float = 0.0) -> None:
         if self.deadline is not None and time.monotonic() + needed > self.deadline:
@@ -49,8 +57,8 @@ class Runner:
         """Raises TimeoutError at the deadline, and the round is then lost."""
         self.check_time()
         count = len(cells.centre)
-        busy = min(cores(), -(-count // kernel.lane_count()))
-        tasks = busy * -(-count // (busy * kernel.capacity()))
+        busy = min(cores(), -(-count // kernel.lane_count(self.loop))) if on_cpu() else 1
+        tasks = busy * -(-count // (busy * kernel.capacity(self.loop)))
         # Dealt like cards, since neighbours take a similar time.
         hands = [Cells(*(part[i::tasks] for part in cells)) for i in range(tasks)]
         futures = [
@@ -63,8 +71,10 @@ class Runner:
         finally:
             for future in futures:
                 future.cancel()
-        order = np.argsort(np.concatenate([np.arange(i, count, tasks) for i in range(tasks)]))
-        results = Results(*(np.concatenate(part)[order] for part in zip(*(f.result() for f in futures), strict=True)))
+        results = Results(*(np.empty((count, *part.shape[1:]), part.dtype) for part in futures[0].result()))
+        for i, future in enumerate(futures):
+            for whole, part in zip(results, future.result(), strict=True):
+                whole[i::tasks] = part
         self.work += int(results.steps.sum())
         self._steps_a_cell = float(results.steps.mean())
         return results
@@ -75,6 +85,7 @@ def running(controller: Controller, ellipsoid: Ellipsoid, executor: Executor | N
     """By default on a thread for each core."""
     threads = ThreadPoolExecutor(cores())
     try:
-        yield Runner(Loop.of(controller, ellipsoid), executor or threads)
+        with threadpool_limits(1):  # BLAS's own threads would spin on the cores that these need
+            yield Runner(Loop.of(controller, ellipsoid), executor or threads)
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
