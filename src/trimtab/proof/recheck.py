@@ -179,7 +179,7 @@ class _Again:
         """
         problem, run, atlas, robust = self.problem, self.run, self.atlas, self.problem.uncertainty is not None
         waiting, later = [pieces], [pieces.rows(slice(0))]
-        chart, charted_at = atlas.chart(), run.work
+        charts = atlas.charts(lambda: run.work)
         while waiting:
             if len((tried := waiting.pop()).boxes) > (most := run.round_size):
                 waiting.append(tried.rows(slice(most, None)))
@@ -189,13 +189,12 @@ class _Again:
             small = (np.diff(boxes)[..., 0] / np.diff(problem.box)[:, 0]).prod(axis=1) * atlas.pixels < 0.75
             # Other pieces will land on these, so they leave them half of the room.
             aims = np.where((robust & ~small)[:, None], claims / room(problem) ** 0.5, claims)
-            results, found = try_boxes(problem, boxes, self.certificate.ellipsoid, chart, run, self.most_steps, aims)
+            target, chart = self.certificate.ellipsoid, next(charts)
+            results, found = try_boxes(problem, boxes, target, chart, run, self.most_steps, aims)
             with np.errstate(all="ignore"):
                 excess = highest(found - claims, boxes) + rounding(found, claims, boxes)
             held = (results.outcome == Outcome.LANDED) & (excess <= 0)
             atlas.add(boxes[held], found[held])
-            if run.work > charted_at + atlas.cost:
-                chart, charted_at = atlas.chart(), run.work
             axes, divisible = cuts(boxes, problem.box, results.blame, finest(problem) / 4)
             stuck = (results.outcome == Outcome.ESCAPES) | ~(divisible | robust) | (run.work > self.most_work)
             if (stuck & ~held).any():

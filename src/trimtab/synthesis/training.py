@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..core.xla import compiled
+from ..core.xla import compiled_for_cpu
 from . import networks
 from .bellman import System
 from .differentiable import JAX, tamed
@@ -136,7 +136,7 @@ def _rollout_loss(actor: Array, system: System, objective: Objective, z: Array, 
     return loss, _Runs(states, values, ends, survivals.prod(axis=0), surprise)
 
 
-@compiled
+@compiled_for_cpu
 def improve_actor(system: System, objective: Objective, actor: Learner, block: Batch) -> tuple[Learner, Array, Array]:
     """Descend the backup. Also gives each step's visited states and backed-up values, for the critic."""
 
@@ -172,7 +172,7 @@ def _fit(loss: Callable[..., Array], state: Learner, block: Any) -> Learner:
     return jax.lax.scan(step, state, block)[0]
 
 
-@compiled
+@compiled_for_cpu
 def fit_critic(system: System, pinned: Array, critic: Learner, block: Any) -> Learner:
     """To (rates, states, values): in logs, and gently on outliers, since the value has jumps."""
 
@@ -183,7 +183,7 @@ def fit_critic(system: System, pinned: Array, critic: Learner, block: Any) -> Le
     return _fit(loss, critic, block)
 
 
-@compiled
+@compiled_for_cpu
 def fit_actor(system: System, pinned: Array, actor: Learner, block: Any) -> Learner:
     """To (rates, states, inputs)."""
 
