@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tapes import TAPES
 
-from trimtab.core.xla import compiled
+from trimtab.core.xla import compiled, on_cpu
 from trimtab.proof import rules
-from trimtab.proof.forms import LARGEST, Forms, Program, along, enclose, hull, radius
+from trimtab.proof.forms import LARGEST, Forms, Program, along, enclose, hull, radius, times, total
 
 CENTRES = st.one_of(
     st.floats(-6, 6),
@@ -186,3 +186,29 @@ def test_this_backends_functions_use_little_of_the_rounding_margin(name, low, hi
         worst = max(float(abs(y / truth(arb(a)) - 1)) for a, y in zip(x.tolist(), computed.tolist(), strict=True))
     print(f"{name}: {worst * 2**53:.1f} units of rounding")
     assert worst < rules.ROUNDING / 64
+
+
+def test_this_backends_arithmetic_is_ieee():
+    random = np.random.default_rng(0)
+    a, b = random.uniform(1, 2, (2, 4096)) * 10.0 ** random.integers(-100, 100, (2, 4096))
+    weights, columns = random.uniform(1, 2, (24, 24)), random.uniform(1, 2, (24, 4096))
+    odd = np.resize([np.nan, 1], LANES)
+
+    @compiled
+    def computed(a, b, c, weights, columns, odd):
+        extremes = jnp.maximum(odd, odd[::-1]), jnp.minimum(odd, odd[::-1]), odd.max(), odd.min()
+        return a / b, jnp.sqrt(a), a * b - c, weights @ columns, extremes
+
+    quotient, root, unfused, product, extremes = computed(a, b, a * b, weights, columns, odd)
+    assert np.array_equal(quotient, a / b) and np.array_equal(root, np.sqrt(a))
+    assert np.allclose(product, weights @ columns, rtol=2.0**-47, atol=0)
+    assert all(np.isnan(part).all() for part in extremes)
+    assert on_cpu() or not np.asarray(unfused).any()  # as `stored` assumes
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (2, 30), (24, 24)])
+def test_sums_as_they_are_written_for_a_gpu(shape, monkeypatch):
+    monkeypatch.setattr("trimtab.proof.forms.on_cpu", lambda: False)
+    matrix, array = (np.random.default_rng(0).integers(9, size=size) * 1.0 for size in (shape, (shape[1], 3, 5)))
+    found = compiled(lambda matrix, array: total(times(matrix, array), 1))(matrix, array)
+    assert np.array_equal(found, np.einsum("ij,jkl->il", matrix, array))

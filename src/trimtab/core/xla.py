@@ -1,15 +1,13 @@
 """How trimtab's kernels are compiled."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import cache, wraps
 from typing import Any
 
 import jax
 
 # Left alone, XLA's CPU backend recomputes a shared value in each loop that reads it, which makes the
-# prover 25 times slower. `stored` marks values to be computed once; the first option keeps those marks.
-stored = jax.lax.optimization_barrier
+# prover 25 times slower. The first option keeps the marks that `stored` makes.
 _CPU_OPTIONS = {
     # The second pass, and the library's own sums, write out each term before they add it up.
     # The third cuts small loops across the cores, which costs more than it saves.
@@ -28,36 +26,41 @@ _GPU_OPTIONS = {
 
 
 def on_cpu() -> bool:
-    """Whether JAX's default device is the CPU."""
-    return jax.default_backend() == "cpu"
+    """Whether JAX would now put a computation on the CPU."""
+    device = jax.default_device.value or jax.default_backend()
+    return getattr(device, "platform", device) == "cpu"
 
 
-def compiled(function: Callable[..., Any], cpu: bool = False) -> Callable[..., Any]:
+def stored(values: Any) -> Any:
+    """Marks values to be computed once. A GPU does better unmarked, since it is memory that limits it.
+
+    XLA fuses no multiply-adds there, so a value that is computed twice is the same both times.
+    """
+    return jax.lax.optimization_barrier(values) if on_cpu() else values
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """The function under `jit` with float64 on, leaving the caller's own JAX settings alone."""
 
     @cache
-    def jitted() -> Any:
-        return jax.jit(function, compiler_options=_CPU_OPTIONS if cpu or on_cpu() else _GPU_OPTIONS)
+    def jitted(for_cpu: bool) -> Any:
+        return jax.jit(function, compiler_options=_CPU_OPTIONS if for_cpu else _GPU_OPTIONS)
 
     @wraps(function)
     def call(*args: Any) -> Any:
-        with (
-            jax.default_device("cpu") if cpu else nullcontext(),
-            jax.enable_x64(True),
-            jax.numpy_rank_promotion("allow"),
-            jax.default_matmul_precision("highest"),
-        ):
-            return jitted()(*args)
+        with jax.enable_x64(True), jax.numpy_rank_promotion("allow"), jax.default_matmul_precision("highest"):
+            return jitted(on_cpu())(*args)
 
     return call
 
 
 def compiled_for_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
     """For long chains of tiny steps, as in training, which a GPU only slows down."""
-    return compiled(function, cpu=True)
+    anywhere = compiled(function)
 
+    @wraps(function)
+    def call(*args: Any) -> Any:
+        with jax.default_device("cpu"):
+            return anywhere(*args)
 
-def on_device(arrays: Any) -> Any:
-    """Copied once, for several calls."""
-    with jax.enable_x64(True):
-        return jax.device_put(arrays)
+    return call

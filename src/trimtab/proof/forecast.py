@@ -52,7 +52,8 @@ class Forecast:
 
     def learn(self) -> None:
         """The first results are kept for good: they are spread evenly, and later ones are not."""
-        results = self._random.permutation(np.concatenate(self._later))[:_KEPT]
+        results = np.concatenate(self._later)
+        results = results[self._random.permutation(len(results))[:_KEPT]]
         self._first, self._later = self._first or [results], [results]
         pools, passes = (self._first[0], results), 4 if self._network.steps == 0 else 1
         for rates in np.linspace(1e-2, 0, passes * _BLOCKS * _STEPS, dtype=np.float32).reshape(-1, _STEPS):

@@ -22,7 +22,7 @@ from jax import Array
 from ..core.errors import ModelError
 from ..core.stages import stages
 from ..core.tape import Tape
-from ..core.xla import stored
+from ..core.xla import on_cpu, stored
 from .rules import ROUNDING, RULES, Line
 from .tables import Slopes
 
@@ -56,8 +56,8 @@ def joined(*forms: Forms) -> Forms:
 
 
 def total(array: Array, axis: int) -> Array:
-    """A sum. Over a short axis it is written out, which XLA fuses with its neighbours."""
-    if array.shape[axis] > 8:
+    """A sum. Over a short axis it is written out, which XLA's CPU backend fuses with its neighbours."""
+    if array.shape[axis] > 8 or not on_cpu():
         return stored(array.sum(axis))
     parts = jnp.unstack(array, axis=axis)
     return sum(parts[1:], parts[0])
@@ -65,9 +65,11 @@ def total(array: Array, axis: int) -> Array:
 
 def times(matrix: Array, array: Array) -> Array:
     """matrix @ array, on the array's first axis."""
-    if matrix.shape[1] > 8:
+    if matrix.shape[1] > 8 if on_cpu() else min(matrix.shape) > 16:
         return jnp.tensordot(stored(matrix), array, 1)
     columns = matrix.reshape(matrix.shape + (1,) * (array.ndim - 1))
+    if not on_cpu():
+        return (columns * array).sum(1)
     return reduce(add, (columns[:, k] * array[k] for k in range(len(array))))
 
 

@@ -5,7 +5,9 @@ not depend on its lane or its neighbours, so a search can be cut into tasks in a
 """
 
 import threading
+from collections.abc import Callable
 from enum import IntEnum
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +16,7 @@ import numpy as np
 from jax import Array
 
 from ..core.arrays import Floats
-from ..core.xla import compiled, on_cpu, on_device, stored
+from ..core.xla import compiled, on_cpu, stored
 from . import tube
 from .atlas import Chart
 from .forms import LARGEST, Forms, total
@@ -24,7 +26,7 @@ from .tube import Loop, Region
 _SPREAD = 0.35  # of the cost so far: how much the atlas's bound may vary over a cell that lands in it
 _RUNG = 0.15  # and the most that a rung's bound may be, since that is several times the true cost
 _GPU_SLOPES = 2**26  # numbers in the slopes of all lanes, at most
-_GPU_LANES, _GPU_DEPTH = 14, 16
+_GPU_LANES, _GPU_DEPTH = 13, 16
 
 
 class Outcome(IntEnum):
@@ -171,7 +173,8 @@ def _follow(loop: Loop, chart: Chart, cells: Cells, count: Array, steps: Array) 
         finished &= lanes.cell < count
         rows = jnp.where(finished, lanes.cell, capacity)
         results = jax.tree.map(lambda old, part: old.at[rows].set(part.T, mode="drop"), results, new)
-        following = stored(taken + jax.lax.associative_scan(jnp.add, finished.astype(int)))
+        counted = jax.lax.associative_scan(jnp.add, finished.astype(int)) if on_cpu() else finished.cumsum()
+        following = stored(taken + counted)
         return _choose(finished, _fresh(loop, cells, following - 1), lanes), following[-1], results
 
     whole, real = jnp.zeros(capacity, int), jnp.zeros(capacity)
@@ -194,19 +197,29 @@ def capacity(loop: Loop) -> int:
     return (128 if on_cpu() else _GPU_DEPTH) * lane_count(loop)
 
 
+@cache
+def _padding(rows: int) -> Callable[[Cells], Cells]:
+    return compiled(
+        lambda cells: Cells(*(jnp.zeros((rows, *part.shape[1:])).at[: len(part)].set(part) for part in cells))
+    )
+
+
 _COMPILING = threading.Lock()
 
 
 def follow(loop: Loop, chart: Chart, cells: Cells, most_steps: int, least_steps: int = 0) -> Results:
     """One task, of at most `capacity(loop)` cells."""
-    count, steps = len(cells.centre), np.array([least_steps, most_steps])
+    count, steps, full = len(cells.centre), np.array([least_steps, most_steps]), capacity(loop)
+    # Copying to a GPU is slow, so most of the padding is added there. Each size of copy is compiled once.
+    copied = full if on_cpu() else max(lane_count(loop), 1 << (count - 1).bit_length())
 
     def filled(part: Floats) -> Floats:
-        whole = np.zeros((capacity(loop), *part.shape[1:]))
+        whole = np.zeros((copied, *part.shape[1:]))
         whole[:count] = part
         return whole
 
-    loop, padded = on_device((loop, Cells(*map(filled, cells))))
+    padded = Cells(*map(filled, cells))
+    padded = padded if on_cpu() else _padding(full)(padded)
     with _COMPILING:  # a call with no work, so that threads do not each compile the kernel
         _follow(loop, chart, padded, 0, steps)
     return Results(*(np.asarray(part)[:count] for part in _follow(loop, chart, padded, count, steps)))

@@ -17,7 +17,7 @@ from .frontier import Frontier, Open
 from .kernel import Cells, Outcome, Results
 from .ledger import Ledger
 from .pilots import Pilots, natural
-from .rows import by_rows
+from .rows import ahead, by_rows
 from .rules import ROUNDING
 from .search import Runner
 from .tree import halves
@@ -63,7 +63,13 @@ class Paving:
             yield
 
     def _try(self, tried: Open, chart: Chart) -> None:
-        results, bounds = try_boxes(self.problem, tried.boxes, self.target, chart, self.run, self.most_steps)
+        def followed(part: Open) -> tuple[Open, Results, Floats]:
+            return part, *try_boxes(self.problem, part.boxes, self.target, chart, self.run, self.most_steps)
+
+        for found in ahead(followed, [tried.rows(part) for part in self.run.parts(len(tried.nodes))]):
+            self._record(*found)
+
+    def _record(self, tried: Open, results: Results, bounds: Floats) -> None:
         landed = results.outcome == Outcome.LANDED
         failed, lingers = ~landed & (results.outcome != Outcome.ESCAPES), results.outcome == Outcome.LINGERS
         # Within the ellipsoid, its own bound is tight.

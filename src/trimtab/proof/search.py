@@ -19,7 +19,7 @@ from .ellipsoid import Ellipsoid
 from .kernel import Cells, Results
 from .tube import Loop
 
-_GPU_GROWTH = 16
+_GPU_GROWTH = 8
 
 
 def largest(scores: Floats, count: int) -> Ints:
@@ -40,12 +40,17 @@ class Runner:
     @property
     def round_size(self) -> int:
         """Enough cells to fill the cores, but few enough for a round to be short."""
-        most = (2 if on_cpu() else 1) * kernel.capacity(self.loop)
+        most = (2 if on_cpu() else 4) * kernel.capacity(self.loop)
         return int(np.clip(32 * most / self._steps_a_cell, most // 32, most))
 
     def least_round(self, splits: int) -> int:
         """Small rounds follow the best order more closely. But on a GPU, each takes as long as its longest run."""
-        return splits // 200 if on_cpu() else max(splits // _GPU_GROWTH, kernel.lane_count(self.loop))
+        return splits // 200 if on_cpu() else max(splits // _GPU_GROWTH, 2 * kernel.lane_count(self.loop))
+
+    def parts(self, count: int) -> list[slice]:
+        """Of a round. While a GPU follows one, the cores are free to record the one before."""
+        parts = 1 if on_cpu() else -(-count // kernel.capacity(self.loop))
+        return [slice(count * i // parts, count * (i + 1) // parts) for i in range(parts)]
 
     def check_time(self, needed: float = 0.0) -> None:
         if self.deadline is not None and time.monotonic() + needed > self.deadline:
