@@ -11,6 +11,7 @@ from ..core.arrays import Floats, positive
 from ..core.errors import ProblemError, ProofError
 from ..core.progress import Progress, silent
 from ..core.sampling import spread
+from ..core.xla import on_cpu
 from ..model.controller import Controller
 from ..model.evaluation import integration_error, settling_steps
 from ..model.simulation import check_controller
@@ -185,4 +186,5 @@ def _default_work(loop: Loop) -> float:
     n, m = len(loop.scale), loop.offset.shape[1]
     effort = (rows[0] + loop.substeps * rows[1] + rows[2]) * (32 + n * (n + m))
     # Few states need little, and many gain little.
-    return min(2e7, 4e11 / effort) if n <= FEW_STATES or n > 7 else min(6e7, 7e11 / effort)
+    work = min(2e7, 4e11 / effort) if n <= FEW_STATES or n > 7 else min(6e7, 7e11 / effort)
+    return work if on_cpu() else 5 * work

@@ -16,7 +16,7 @@ from jax import Array
 
 from ..core.slopes import above
 from ..core.symbols import Recorder, Symbol, build
-from ..core.xla import stored
+from ..core.xla import on_cpu, stored
 from ..model.controller import Controller
 from . import rules
 from .ellipsoid import Ellipsoid
@@ -114,7 +114,7 @@ class Region(NamedTuple):
 
 def _product(a: Array, b: Array) -> Array:
     """a @ b in each lane."""
-    if len(b) > 8:
+    if len(b) > 8 or not on_cpu():
         return total(a[:, :, None] * b, 1)
     return reduce(add, (a[:, k, None] * b[k] for k in range(len(b))))
 
