@@ -6,7 +6,7 @@
     python benchmarks/cluster.py more FILE [WORK]     give a saved certificate more work
     python benchmarks/cluster.py kill FILE.py         SIGKILL `trimtab design` again and again, and resume it
 
-WORK is in cell-steps, by default that of `certify`. Times are CPU seconds, so other load matters little.
+WORK is in cell-steps, by default that of `certify`. Times are CPU seconds.
 """
 
 import os

@@ -102,5 +102,5 @@ def test_dask_gives_the_same_certificate_though_a_worker_leaves(alone, tmp_path)
 def test_the_command_says_how_to_get_dask(tmp_path, monkeypatch):
     tt.save(saturated(), file := tmp_path / "law.trimtab")
     monkeypatch.setitem(sys.modules, "distributed", None)
-    result = CliRunner().invoke(app, ["certify", str(file), "--out", str(tmp_path), "--cluster", "127.0.0.1:1"])
+    result = CliRunner().invoke(app, ["certify", str(file), "--out", str(tmp_path), "--cluster", "unused"])
     assert result.exit_code == 1 and "pip install 'trimtab[cluster]'" in result.stderr

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 import trimtab as tt
 from trimtab.cli import app
 from trimtab.proof import checkpoint, kernel
+from trimtab.proof.atlas import Atlas
 
 PLANT = """import trimtab as tt
 plant = tt.Plant.discrete(lambda x, u: 1.25 * x + u, states=1, inputs=1)
@@ -94,6 +95,17 @@ def test_another_controllers_checkpoint_is_refused_and_kept(path):
     with pytest.raises(tt.FileError, match="another problem, seed or controller"):
         tt.certify(tt.lqr(weaker), checkpoint=path)
     assert same_proof(tt.certify(saturated(), checkpoint=path, seconds=1e-9), whole())
+
+
+def test_an_answer_is_not_used_with_another_chart(tmp_path):
+    blank, atlas = Atlas.blank(box := np.array([[0.0, 1]])), Atlas(box)
+    atlas.add(box[None], np.ones((1, 2)))
+    with checkpoint.logging(tmp_path / "log", "rounds") as log:
+        assert [log.answer(blank, lambda: [7])[0] for _ in range(2)] == [7, 7]
+    with checkpoint.logging(tmp_path / "log", "rounds") as log:
+        assert log.answer(blank, None)[0] == 7
+        with pytest.raises(tt.FileError, match="another problem"):
+            log.answer(atlas.chart(), None)
 
 
 @pytest.mark.filterwarnings("ignore:Part of", "ignore:Cannot write")

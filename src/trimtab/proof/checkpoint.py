@@ -29,13 +29,10 @@ _FORMAT = f"1 {version('trimtab')}"
 _SAVE_EVERY = 5.0  # seconds
 
 
-def _digest(question: Any) -> bytes:
-    """Of arrays, numbers and text, nested in any way that JAX can flatten."""
-    leaves, structure = jax.tree.flatten(question)
-    arrays = [np.asarray(leaf, order="C") for leaf in leaves]
-    total = hashlib.sha256(f"{_FORMAT} {structure} {[(a.dtype.str, a.shape) for a in arrays]}".encode())
-    for array in arrays:
-        total.update(array.data)
+def _digest(leaf: Any) -> bytes:
+    array = np.asarray(leaf, order="C")
+    total = hashlib.sha256(f"{array.dtype.str} {array.shape}".encode())
+    total.update(array.data)
     return total.digest()
 
 
@@ -45,6 +42,7 @@ class Log:
     def __init__(self, database: sqlite3.Connection | None = None, table: str = "", path: Place = "") -> None:
         self._database, self._table, self._path = database, table, path
         self._next, self._saved_at = 0, time.monotonic()
+        self._known: dict[int, tuple[jax.Array, bytes]] = {}
         self._stored = database.execute(f"SELECT count(*) FROM {table}").fetchone()[0] if database else 0
 
     @property
@@ -55,13 +53,23 @@ class Log:
         """The arrays that `work_out` gives, or gave when the same question was asked at this place."""
         if self._database is None:
             return work_out()
-        asked = _digest(question)
+        asked = self._digest_of(question)
         arrays = self._read(self._database, asked) if self.replaying else None
         if arrays is None:
             arrays = work_out()
             self._write(self._database, asked, arrays)
         self._next += 1
         return arrays
+
+    def _digest_of(self, question: Any) -> bytes:
+        """A chart is large and serves many rounds. Its JAX arrays cannot change, so their digests are kept."""
+        leaves, structure = jax.tree.flatten(question)
+        parts = [self._known[id(leaf)][1] if id(leaf) in self._known else _digest(leaf) for leaf in leaves]
+        known = {
+            id(leaf): (leaf, part) for leaf, part in zip(leaves, parts, strict=True) if isinstance(leaf, jax.Array)
+        }
+        self._known = known or self._known
+        return hashlib.sha256(f"{_FORMAT} {structure}".encode() + b"".join(parts)).digest()
 
     def _read(self, database: sqlite3.Connection, asked: bytes) -> Sequence[Any] | None:
         row = database.execute(f"SELECT question, answer, seal FROM {self._table} WHERE place = ?", [self._next])
@@ -113,7 +121,7 @@ def logging(path: Place | None, table: str) -> Iterator[Log]:
         yield Log()
         return
     try:
-        with closing(sqlite3.connect(_ours(path), timeout=0)) as database:
+        with closing(sqlite3.connect(_ours(path), timeout=0, check_same_thread=False)) as database:
             database.executescript(
                 "PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE;"
                 f"PRAGMA application_id = {int.from_bytes(_MARK)};"

@@ -12,9 +12,9 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 
-from ..core.xla import on_device
 from . import kernel
 from .atlas import Chart, cubes
 from .kernel import Cells, Results
@@ -22,6 +22,7 @@ from .tube import Loop
 
 _SPARE = 4  # tasks for each known worker, in a round that looks for more
 _RECOUNT = 30.0  # seconds between such rounds, once one finds none
+_TASK_COST = 3e-3  # seconds that a task takes from this process and the scheduler, as measured for Dask
 
 _held: dict[type, "_Parcel"] = {}  # in each worker's process: the last of each kind
 
@@ -70,7 +71,7 @@ class _Rasters(_Parcel):
     @staticmethod
     def restored(content: Any) -> Any:
         gaps, highest, lowest = content
-        return on_device((gaps, cubes(highest, np.maximum), cubes(lowest, np.minimum)))
+        return jax.device_put((gaps, cubes(highest, np.maximum), cubes(lowest, np.minimum)))
 
 
 class _Task:
@@ -81,16 +82,17 @@ class _Task:
         self.name = secrets.token_hex(16)  # Dask runs equal tasks only once
 
 
-def _follow(task: _Task) -> tuple[Hashable, Results | None]:
-    """Which worker this is, and the results, or None if it lacks a parcel."""
-    worker = socket.gethostname(), os.getpid(), threading.get_ident()
+def _follow(task: _Task) -> tuple[Hashable, float, Results | None]:
+    """Which worker this is, the seconds taken, and the results, or None if it lacks a parcel."""
+    worker, began = (socket.gethostname(), os.getpid(), threading.get_ident()), time.monotonic()
     at_hand = {parcel.name: parcel for parcel in (*task.carried, *_held.copy().values())}
     if any(name not in at_hand for _, name in task.needs):
-        return worker, None
+        return worker, 0.0, None
     _held.update({kind: at_hand[name] for kind, name in task.needs})
     loop, (gaps, highest, lowest) = (at_hand[name].opened() for _, name in task.needs)
     chart, *rest = task.question
-    return worker, kernel.follow(loop, chart._replace(gaps=gaps, highest=highest, lowest=lowest), *rest)
+    results = kernel.follow(loop, chart._replace(gaps=gaps, highest=highest, lowest=lowest), *rest)
+    return worker, time.monotonic() - began, results
 
 
 class Crew:
@@ -98,7 +100,7 @@ class Crew:
 
     def __init__(self, executor: Executor, size: int | None = None) -> None:
         self.executor, self.size = executor, size or 1
-        self._count_at = np.inf if size else -np.inf
+        self._count_at, self._seconds_a_cell = np.inf if size else -np.inf, np.inf
         self._loop, self._rasters = _Parcel(None), _Rasters((None,) * 3)
 
     def follow(
@@ -107,7 +109,7 @@ class Crew:
         """`kernel.follow` for any number of cells. `tick` is called while it waits, and may raise."""
         count, counting = len(cells.centre), time.monotonic() >= self._count_at
         # A count may deal empty hands. They make new workers compile together, and not each in a round of its own.
-        busy = _SPARE * self.size if counting else min(self.size, -(-count // kernel.lane_count(loop)))
+        busy = _SPARE * self.size if counting else self._busy(count, kernel.lane_count(loop))
         tasks = busy * -(-count // (busy * kernel.capacity(loop)))
         new, light = self._wrap(loop, chart), chart._replace(gaps=None, highest=None, lowest=None)
         parcels = [self._loop, self._rasters]
@@ -117,14 +119,15 @@ class Crew:
             hand = Cells(*(part[i::tasks] for part in cells))  # like cards, since neighbours take a similar time
             waiting[self.executor.submit(_follow, _Task(parcels, carried, light, hand, *steps))] = i
 
-        workers, answers = set(), {}
+        workers, answers, seconds = set(), {}, 0.0
         try:
             for i in range(tasks):
                 deal(i, new if i < self.size else [])
             while waiting:
                 for future in wait(waiting, timeout=0.02, return_when=FIRST_COMPLETED).done:
-                    i, (worker, answer) = waiting.pop(future), future.result()
+                    i, (worker, taken, answer) = waiting.pop(future), future.result()
                     workers.add(worker)
+                    seconds += taken
                     if answer is None:
                         deal(i, parcels)
                     else:
@@ -134,6 +137,8 @@ class Crew:
         finally:
             for future in waiting:
                 future.cancel()
+        if self._count_at < np.inf:
+            self._seconds_a_cell = seconds / count
         if counting:
             self._count_at = time.monotonic() + _RECOUNT * (len(workers) <= self.size)
             self.size = max(self.size, len(workers))
@@ -142,6 +147,11 @@ class Crew:
             for whole, part in zip(results, answer, strict=True):
                 whole[i::tasks] = part
         return results
+
+    def _busy(self, count: int, lanes: int) -> int:
+        """In k tasks, a round takes k * _TASK_COST + its work / k. So more workers than this would slow it."""
+        best = np.sqrt(count * self._seconds_a_cell / _TASK_COST)
+        return int(np.clip(best, 1, min(self.size, -(-count // lanes))))
 
     def _wrap(self, loop: Loop, chart: Chart) -> list[_Parcel]:
         """Returns the parcels that are new in this round."""
