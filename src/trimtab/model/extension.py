@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.algebra import vector_of, wrapped
-from ..core.arrays import Bools, Floats, named, rows, side_by_side
+from ..core.arrays import Bools, Floats, Ints, named, rows, side_by_side
 from ..core.errors import ProblemError
 from ..core.sampling import within
 from ..core.stages import Staged
@@ -24,6 +24,8 @@ from .arguments import values_in
 
 if TYPE_CHECKING:
     from .problem import Problem
+
+_WHOLE_TURN = 1e-8  # of a period: a jump this close to whole turns is counted as noise
 
 
 def _but_periodic(problem: Problem, box: Floats) -> Floats:
@@ -140,15 +142,42 @@ class Extension:
         return self.problem.known.error(state, self.origin(list(targets.T))), targets[:, self.n :], one
 
     def with_memory(self, x: Any, p: Any, setpoint: Any) -> tuple[Floats, bool]:
-        """Rows of the true state, the memory and the constants. Without a memory, x has the one that `start` makes."""
+        """Rows of the true state, the memory and the constants. Without a memory, x has the one that `start` makes.
+
+        That is for an exact reading, and is NaN where `first_noise` does not cover the others.
+        """
         whole = self.n + self.memory
         size = whole if whole in np.shape(x)[-1:] or np.shape(x) == (whole, 1) != (whole, self.n) else self.n
         state, one = side_by_side(x=rows(x, size, "x"), constants=self.constants(p, setpoint))
         if size < whole:
             x, constants, measure = state[:, :size], state[:, size:], self.problem.plant.measure
-            memory = self.first(np.c_[measure(x) if measure else x, self.targets_at(constants)[:, size:], constants])
+            y, targets = measure(x) if measure else x, self.targets_at(constants)
+            memory = self.first(np.c_[y, targets[:, size:], constants])
+            memory[self._may_jump(y, targets[:, :size])] = np.nan
             state = np.c_[x, memory, constants]
         return state, one
+
+    @cached_property
+    def first_noise(self) -> tuple[Floats, Ints]:
+        """How far noise moves the first estimate. Also the readings for which that fails across their seam."""
+        problem, observer, noise = self.problem, self.problem.observer, self.problem.disturbances[1]
+        if not observer:
+            return np.zeros(self.n), np.zeros(0, int)
+        turns = observer.first_gain * observer.periods * (noise > 0)
+        jumps = np.abs(problem.error(turns.T, [0.0] * self.n))
+        small = (jumps <= _WHOLE_TURN * problem.x_scale).all(axis=1)
+        moved = np.abs(observer.first_gain) @ noise + jumps[small].sum(axis=0)
+        return moved * (1 + 2.0**-40), np.flatnonzero(~small)
+
+    @np.errstate(all="ignore")
+    def _may_jump(self, y: Floats, goals: Floats) -> Bools:
+        """The rows in which noise may carry such a reading across its seam."""
+        problem, observer, risky = self.problem, self.problem.observer, self.first_noise[1]
+        if not (len(risky) and observer and problem.plant.measure):
+            return np.zeros(len(y), bool)
+        periods, noise = observer.periods[risky], problem.disturbances[1][risky]
+        to_seam = np.abs((y - problem.plant.measure(goals))[:, risky] % periods - periods / 2)
+        return (to_seam <= noise + _WHOLE_TURN * periods).any(axis=1)
 
     @np.errstate(all="ignore")
     def flat_errors(self, state: Floats) -> tuple[Floats, Bools]:

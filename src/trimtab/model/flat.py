@@ -202,7 +202,9 @@ class Flattening:
         doubt = np.zeros(self.size)
         doubt[: self.n] = targets[: self.n]
         doubt[self.inputs] = np.tile(targets[self.n :] + problem.disturbances[2], extension.slots)
-        doubt[self.gaps] = 4 * problem.error_doubt[: self.n * self.observed]
+        if self.observed:  # the first estimate is computed from an exact reading, but made from a noisy one
+            doubt[: self.n] += extension.first_noise[0]
+            doubt[self.gaps] = 4 * problem.error_doubt + extension.first_noise[0]
         return doubt
 
     def _uncertainty(self) -> Uncertainty | None:
@@ -226,7 +228,8 @@ class Flattening:
         """The most that errors in y and u move the next estimate, while the limits are kept."""
         problem, observer = self.problem, self.problem.observer
         assert observer
-        estimates = np.where(problem.period[:, None] > 0, _OPEN, problem.x_bounds + np.outer(problem.x_scale, [-1, 1]))
+        gaps = np.outer(problem.x_scale + self.extension.first_noise[0], [-1, 1])
+        estimates = np.where(problem.period[:, None] > 0, _OPEN, problem.x_bounds + gaps)
         inputs = problem.u_bounds + np.outer(slip, [-1, 1])
         box = np.r_[estimates, np.tile(_OPEN, (len(noise), 1)), inputs, self.plant.parameter_bounds]
         errors = np.r_[0 * problem.goal, noise, slip, np.zeros(len(self.plant.parameters))]

@@ -137,8 +137,10 @@ class Certificate(Shown):
 
         extension = self.controller.problem.extension
         state, one = extension.with_memory(x, p, setpoint)
-        if not (one and np.isfinite(state).all()):
+        if not (one and np.isfinite(state[:, : extension.n]).all()):
             raise ProblemError(f"explain takes one finite state, not {x!r:.80}.")
+        if not np.isfinite(state[:, : extension.n + extension.memory]).all():
+            raise ProblemError(f"The memory is not determined at {x!r:.80}. Pass x followed by running.memory.")
         if self.flat is self:
             return explain(self, state[0])
         extension.in_range(state[:, extension.n + extension.memory :])

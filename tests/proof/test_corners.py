@@ -1,0 +1,54 @@
+"""Corners of the claims on extended problems. The certificates have no cells, so nothing is compiled."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from plants import A, B, box, law
+
+import trimtab as tt
+from trimtab.proof.certificate import Effort
+from trimtab.proof.ellipsoid import Ellipsoid
+from trimtab.proof.ranges import prove_for_ranges
+from trimtab.proof.tree import UNPROVED, Tree
+
+
+def without_cells(controller, ellipsoid):
+    whole = controller.problem.flat.box
+    tree = Tree(whole, np.array([UNPROVED], np.int8), np.zeros(0, np.int32), np.zeros((0, len(whole) + 1)))
+    return tt.Certificate(controller, ellipsoid, None, tree, Effort("time", 0, 0, None, None, None))
+
+
+def disc(controller, radius):
+    """Not a proof: only a region to look states up in."""
+    return without_cells(controller, Ellipsoid(np.eye(2), radius**2, 1.0))
+
+
+def halving(delay=0, measure=None, **settings):
+    plant = tt.Plant.discrete(lambda x, u: 0.5 * x + u, states=1, inputs=1, delay=delay, measure=measure)
+    return tt.lqr(tt.Problem(plant, **{"Q": 1, "R": 1, "x_bounds": box(1), "u_bounds": box(1)} | settings))
+
+
+def wheel(measure, **settings):
+    plant = tt.Plant.discrete(lambda x, u: x + u, states=1, inputs=1, measure=measure)
+    return tt.lqr(tt.Problem(plant, Q=1, R=1, x_bounds=box(np.pi), u_bounds=box(1), periodic=[0], **settings))
+
+
+def test_x_alone_allows_for_the_noise_in_the_first_reading():
+    controller = halving(measure=[0], observer=0.0, uncertainty=tt.Uncertainty(measurement=0.01))
+    x = np.linspace(-0.06, 0.06, 121)
+    starts = x[disc(controller, 0.05).contains(x[:, None])]
+    assert len(starts) > 40
+    for noise in -0.01, 0.01:
+        estimates = np.array([controller.start(start + noise).memory[0] for start in starts])
+        assert np.hypot(estimates, estimates - starts).max() <= 0.05
+
+
+def test_x_alone_is_refused_where_noise_may_put_two_encoders_on_different_turns():
+    noise = tt.Uncertainty(measurement=0.001)
+    one, two = wheel([0], uncertainty=noise), wheel(lambda x: [x[0], x[0]], uncertainty=noise)
+    assert two.start([3.142, 3.14]).memory == pytest.approx(0, abs=0.01)  # half a turn from the truth
+    assert disc(two, 4).contains([[3.139], [3.141]]).tolist() == [True, False]
+    assert disc(one, 4).contains(3.141)
+    with pytest.raises(tt.ProblemError, match="followed by running.memory"):
+        disc(two, 4).explain(3.141)
