@@ -52,3 +52,10 @@ def test_x_alone_is_refused_where_noise_may_put_two_encoders_on_different_turns(
     assert disc(one, 4).contains(3.141)
     with pytest.raises(tt.ProblemError, match="followed by running.memory"):
         disc(two, 4).explain(3.141)
+
+
+def test_the_volume_is_no_more_than_contains_accepts():
+    certificate = disc(halving(delay=1, uncertainty=tt.Uncertainty(actuator=0.2)), 0.5)
+    side = np.linspace(-0.5, 0.5, 201)
+    accepted = certificate.contains(np.reshape(np.meshgrid(side, side), (2, -1)).T).sum() / 200**2
+    assert 0.6 * accepted < certificate.volume <= accepted

@@ -168,7 +168,11 @@ class Certificate(Shown):
         With parameters or setpoints, it is the mean over their ranges.
         """
         widths = np.diff(self.tree.box[len(self.ellipsoid.factor) :])
-        return max(self.tree.volume / float(np.prod(widths)), self.ellipsoid.volume)
+        factor, level, _ = self.ellipsoid
+        # `contains` takes the doubt off the ellipsoid's radius.
+        doubt = np.linalg.norm(np.abs(factor) @ self.flat.controller.problem.error_doubt[: len(factor)])
+        kept = max(1 - float(doubt) / level**0.5, 0) ** len(factor)
+        return max(self.tree.volume / float(np.prod(widths)), self.ellipsoid.volume * kept)
 
     @property
     def box_fraction(self) -> float:
