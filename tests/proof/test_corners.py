@@ -59,3 +59,24 @@ def test_the_volume_is_no_more_than_contains_accepts():
     side = np.linspace(-0.5, 0.5, 201)
     accepted = certificate.contains(np.reshape(np.meshgrid(side, side), (2, -1)).T).sum() / 200**2
     assert 0.6 * accepted < certificate.volume <= accepted
+
+
+def test_a_changed_travel_neither_widens_the_limits_nor_narrows_the_domain():
+    plant = tt.Plant.discrete(lambda x, u, p: A @ x + B @ (p * u), states=2, inputs=1, parameters={"gain": (0.9, 1.1)})
+    controller = tt.lqr(tt.Problem(plant, Q=1, R=1, x_bounds=box(1, 2), u_bounds=box(100)))
+
+    def travelling(far, controller=controller):
+        schedule = controller.problem.schedule
+        schedule = schedule._replace(travel=0 * schedule.travel + [-far, far])
+        return replace(controller, problem=controller.problem.changed(schedule=schedule))
+
+    wide = travelling(5.0)
+    certificate = without_cells(wide, prove_for_ranges(wide.flat)[0])
+    x = np.random.default_rng(0).uniform([-1, -2], [1, 2], (500, 2))
+    x = x[certificate.contains(x, 1.0)]
+    assert len(x) > 20
+    for _ in range(50):
+        x = x @ A.T + wide(x, 1.0) @ B.T
+        assert (np.abs(x) <= [1, 2]).all()
+    narrow = travelling(-0.5, halving(setpoints={"x1": (-0.1, 0.1)}))
+    assert narrow.problem.flat.widths[0] >= 2

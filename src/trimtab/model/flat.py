@@ -50,7 +50,9 @@ class Flattening:
         self.integrals = slice(self.inputs.stop, self.n + extension.remembered)
         self.gaps = slice(self.integrals.stop, self.integrals.stop + self.n * observed)
         self.size = self.gaps.stop + self.count
-        self.travel = problem.schedule.travel if problem.schedule else np.zeros((self.n + self.m, 2))
+        # Whatever a file says, the box holds the domain, and passes no limit that is not a constraint.
+        travel = problem.schedule.travel if problem.schedule else np.zeros(2)
+        self.travel = np.where(extension.moves[:, None], np.clip(travel, [-np.inf, 0], [0, np.inf]), 0)
         if self.size > MAX_STATES:
             raise ProblemError(
                 f"With its memory and constants the problem has {self.size} states; the limit is {MAX_STATES}."
