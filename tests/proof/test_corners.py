@@ -80,3 +80,14 @@ def test_a_changed_travel_neither_widens_the_limits_nor_narrows_the_domain():
         assert (np.abs(x) <= [1, 2]).all()
     narrow = travelling(-0.5, halving(setpoints={"x1": (-0.1, 0.1)}))
     assert narrow.problem.flat.widths[0] >= 2
+
+
+def test_the_law_gives_the_trim_at_the_goal_however_wide_the_input_limits():
+    plant = tt.Plant.discrete(lambda x, u, p: p * x + u, states=1, inputs=1, parameters={"growth": (1.1, 1.3)})
+    problem = tt.Problem(plant, Q=1, R=1, x_bounds=box(1), u_bounds=box(1e12))
+    controller = law(problem, lambda x, p: -0.9 * x + 0.1 * (p - 1.2))
+    certificate, x = without_cells(controller, prove_for_ranges(controller.flat)[0]), 0.0
+    assert certificate.contains(x, 1.3) and "converges to the goal" in certificate.claim
+    for _ in range(50):
+        x = 1.3 * x + controller(x, 1.3)[0]
+    assert abs(x) < 1e-15

@@ -195,8 +195,10 @@ class Controller(Shown):
             near = Neighbourhood(1, 0.0)
             at_goal = near.enclose(self.law, problem.goal_for(near, problem.box[problem.order :]))
         offsets = [u - value.centre for u, value in zip(trim, at_goal, strict=True)]
+        # law(0) counts as one number only if the ranges add nothing to the rounding that it has mid-range.
         varies = bool(problem.constants) and not all(
-            offset.rad() <= 2.0**-44 * scale for offset, scale in zip(offsets, problem.input_scale, strict=True)
+            over.centre.rad() <= at.centre.rad() <= 2.0**-44 * scale
+            for over, at, scale in zip(at_goal, self._at_goal, problem.input_scale, strict=True)
         )
         if not (varies or problem.limiter):
             return self.law, offsets
