@@ -91,3 +91,11 @@ def test_the_law_gives_the_trim_at_the_goal_however_wide_the_input_limits():
     for _ in range(50):
         x = 1.3 * x + controller(x, 1.3)[0]
     assert abs(x) < 1e-15
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_a_constraint_is_kept_by_a_state_across_the_seam_from_its_estimate(side):
+    problem = wheel([0], constraints=lambda x: -side * x - 3).problem
+    # The estimate is 3.1 each time. The state at 3.2 is the one at -3.08, which breaks the constraint.
+    errors, _ = problem.extension.flat_errors(side * np.array([[3.05, 3.1], [3.2 - 2 * np.pi, 3.1]]))
+    assert problem.flat.allows(errors).tolist() == [True, False]

@@ -154,8 +154,9 @@ class Flattening:
         problem, plant = self.problem, self.plant
 
         def body(recorder: Recorder, state: list[Symbol]) -> Any:
-            x, seen, *_ = self._parts(recorder, state)
-            rows = recorder.inline(problem.constraints, x) if problem.constraints else []
+            x, seen, _, _, goal_shift, _ = self._parts(recorder, state)
+            angles = problem.periodic if self.observed else ()
+            rows = self._on_its_turn(recorder, x, problem.goal + goal_shift, angles)
             for i in np.flatnonzero(~boxed):
                 low, high = problem.x_bounds[i]
                 rows += [low - x[i]] * bool(low > -np.inf) + [x[i] - high] * bool(high < np.inf)
@@ -171,6 +172,20 @@ class Flattening:
 
         tape = build(self.size, body)
         return tape if tape.outputs else None
+
+    def _on_its_turn(self, recorder: Recorder, x: Any, goal: Any, angles: tuple[int, ...]) -> list[Symbol]:
+        """The user's constraints. Only an estimate is wrapped, so the state's angles may be past their seams."""
+        problem = self.problem
+        if not (problem.constraints and angles):
+            return recorder.inline(problem.constraints, x) if problem.constraints else []
+        i, period = angles[0], problem.period[angles[0]]
+        turned = ([*x[:i], x[i] + turn, *x[i + 1 :]] for turn in (-period, 0.0, period))
+        sides = (self._on_its_turn(recorder, each, goal, angles[1:]) for each in turned)
+        before_top, past_bottom = period / 2 - (x[i] - goal[i]), -period / 2 - (x[i] - goal[i])
+        return [
+            before_top.apply("where", past_bottom.apply("where", raised, own), lowered)
+            for lowered, own, raised in zip(*sides, strict=True)
+        ]
 
     def _limiter(self) -> Tape | None:
         """The input's limits come last, so they hold whatever the remembered input is."""
