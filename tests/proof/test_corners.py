@@ -99,3 +99,11 @@ def test_a_constraint_is_kept_by_a_state_across_the_seam_from_its_estimate(side)
     # The estimate is 3.1 each time. The state at 3.2 is the one at -3.08, which breaks the constraint.
     errors, _ = problem.extension.flat_errors(side * np.array([[3.05, 3.1], [3.2 - 2 * np.pi, 3.1]]))
     assert problem.flat.allows(errors).tolist() == [True, False]
+
+
+def test_a_changed_period_of_a_sensor_is_refused():
+    controller = wheel([0])
+    # Read on another turn, this observer is kicked by 2 pi, which the flat loop never shows.
+    problem = controller.problem.changed(observer=controller.problem.observer._replace(periods=np.zeros(1)))
+    with pytest.raises(tt.ProblemError, match="periods"):
+        problem.check_restored()

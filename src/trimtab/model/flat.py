@@ -16,6 +16,7 @@ from ..core.errors import ProblemError
 from ..core.rounding import rounding_error
 from ..core.symbols import Recorder, Symbol, build
 from ..core.tape import MAX_OPERATIONS, Tape
+from .observer import check_periods
 from .plant import MAX_STATES, Plant
 from .uncertainty import Uncertainty
 
@@ -57,6 +58,8 @@ class Flattening:
             raise ProblemError(
                 f"With its memory and constants the problem has {self.size} states; the limit is {MAX_STATES}."
             )
+        if observed:
+            check_periods(problem)
 
     def fields(self) -> dict[str, Any]:
         """For `Problem.restore`."""

@@ -91,11 +91,28 @@ def _kalman_gain(problem: Problem, slope: Floats, reach: Floats) -> Floats:
         raise ProblemError(f"No observer can follow the plant at the goal: the sensors do not show {mode}") from None
 
 
+def _turns(problem: Problem, measure: Tape) -> list[Floats]:
+    """For each periodic state, what a turn of it adds to each output, at some states."""
+    x, turns = spread(problem.domain, 64), np.diag(problem.period)
+    return [measure(x + turns[i]) - measure(x) for i in problem.periodic]
+
+
+@np.errstate(all="ignore")
+def check_periods(problem: Problem) -> None:
+    """The flat loop stands for a run only if its readings are wrapped rightly. They may come from a changed file."""
+    measure, observer = problem.plant.measure, problem.observer
+    assert measure and observer
+    size = np.nan_to_num(np.abs(measure(spread(problem.domain, 64)))).max(axis=0)
+    for turned in _turns(problem, measure):
+        turn = np.abs(np.nanmedian(turned, axis=0))
+        if ((turn > 1e-5 * size) & ~np.isclose(turn, observer.periods, 1e-9, 0)).any():
+            raise ProblemError("The observer's periods are not what a turn adds to the values of measure.")
+
+
 @np.errstate(all="ignore")
 def _periods(problem: Problem, measure: Tape, reach: Floats) -> Floats:
-    x, periods = spread(problem.domain, 64), np.zeros(len(reach))
-    for i in problem.periodic:
-        turned = measure(x + problem.period * (np.arange(len(problem.goal)) == i)) - measure(x)
+    periods = np.zeros(len(reach))
+    for i, turned in zip(problem.periodic, _turns(problem, measure), strict=True):
         turn = np.abs(np.nanmedian(turned, axis=0))
         turn = np.where(np.isclose(turn, problem.period[i], 1e-12), problem.period[i], turn * (turn > 1e-6 * reach))
         uneven = (np.nanmax(turned, axis=0) - np.nanmin(turned, axis=0) > 1e-6 * reach).any()
