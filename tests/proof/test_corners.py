@@ -107,3 +107,10 @@ def test_a_changed_period_of_a_sensor_is_refused():
     problem = controller.problem.changed(observer=controller.problem.observer._replace(periods=np.zeros(1)))
     with pytest.raises(tt.ProblemError, match="periods"):
         problem.check_restored()
+
+
+def test_the_assumptions_say_which_memory_x_alone_stands_for():
+    controller = halving(delay=1, u_bounds=box(2))
+    certificate = disc(controller, 0.1)
+    assert certificate.contains(0.0) and len(tt.simulate(controller, [0], 3, u0=1.5).violations)
+    assert any("the trim as the input before it" in sentence for sentence in certificate.assumptions)

@@ -56,10 +56,15 @@ def _about_the_extension(problem: Problem) -> list[str]:
         "The law is given the true parameters.": plant.parameters,
         "The trim in the law and in the cost is the recorded function of the parameters and setpoints.": fitted,
         f"An input acts {plant.delay} sample{'s' * (plant.delay != 1)} after it is commanded.": plant.delay,
-        "The input before the run is within its limits.": problem.rate_bounds is not None,
+        "x0 alone stands for a run that `start` begins there"
+        + ", with the trim as the input before it" * bool(extension.slots)
+        + ". For any other memory, ask with x0 followed by that memory.": extension.memory,
+        "The inputs before the run are within their limits.": extension.slots,
         "The cost bound also covers the integrals' own terms in the cost.": problem.integrators,
         f"The law reads only {', '.join(plant.outputs)}, through its observer; x0 is the true state.": problem.observer,
-        "The plant is exactly periodic.": problem.observer and problem.periodic,
+        f"The plant is exactly periodic{', and so are its sensors' * bool(plant.measure)}.": (
+            problem.periodic if problem.observer else extension.moves[list(problem.periodic)].any()
+        ),
     }
     return [sentence for sentence, applies in sentences.items() if applies]
 
