@@ -114,3 +114,13 @@ def test_the_assumptions_say_which_memory_x_alone_stands_for():
     certificate = disc(controller, 0.1)
     assert certificate.contains(0.0) and len(tt.simulate(controller, [0], 3, u0=1.5).violations)
     assert any("the trim as the input before it" in sentence for sentence in certificate.assumptions)
+
+
+def test_settles_in_is_round_the_goal_that_the_law_follows():
+    plant = tt.Plant.discrete(lambda x, u: x + u, states=["x"], inputs=1)
+    controller = tt.lqr(tt.Problem(plant, Q=1, R=1, x_bounds=box(4), u_bounds=box(1), setpoints={"x": (-1, 1)}))
+    changed = replace(controller, problem=controller.problem.changed(goal=np.array([0.5])))
+    changed.problem.check_restored()
+    certificate = without_cells(changed, Ellipsoid(np.eye(1), 0.01, np.inf))
+    low, high = replace(certificate, settling=np.array([[-0.2, 0.2]])).settles_in[0]
+    assert low < tt.simulate(changed, [0.05], 50, setpoint=0).x[-1, 0] < high

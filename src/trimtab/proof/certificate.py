@@ -157,7 +157,9 @@ class Certificate(Shown):
 
         A goal that moves takes the box with it. This one is for the parameters and setpoints mid-range.
         """
-        return None if self.settling is None else self._settles_round(self.controller.problem.goal)
+        extension = self.controller.problem.extension
+        goal = extension.targets_at(extension.ranges.mean(axis=1)[None])[0, : extension.n]
+        return None if self.settling is None else self._settles_round(goal)
 
     def _settles_round(self, goal: Floats) -> Floats:
         assert self.settling is not None
