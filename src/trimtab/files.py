@@ -177,7 +177,8 @@ def _well_formed(thing: Any) -> Any:
             delayed = type(thing.delay) is int and 0 <= thing.delay <= MAX_STATES
             sensed = thing.measure is None or thing.measure.inputs == len(states)
             maps = _maps(tape, len(states + inputs + thing.parameters), len(states))
-            return sized and maps and (counted or unchosen) and ranged and delayed and sensed
+            timed = not thing.is_continuous if thing.dt is None else 0 < thing.dt < np.inf
+            return sized and maps and (counted or unchosen) and ranged and delayed and sensed and timed
         case Uncertainty():
             return all((bound >= 0).all() for bound in vars(thing).values())
         case Problem():

@@ -124,3 +124,10 @@ def test_settles_in_is_round_the_goal_that_the_law_follows():
     certificate = without_cells(changed, Ellipsoid(np.eye(1), 0.01, np.inf))
     low, high = replace(certificate, settling=np.array([[-0.2, 0.2]])).settles_in[0]
     assert low < tt.simulate(changed, [0.05], 50, setpoint=0).x[-1, 0] < high
+
+
+def test_a_file_whose_time_runs_backward_is_refused(tmp_path):
+    # It would swap the rate limits, which the flat loop and a run then apply differently.
+    tt.save(replace(halving().problem.plant, dt=-1.0), tmp_path / "plant")
+    with pytest.raises(tt.FileError, match="Plant is malformed"):
+        tt.load(tmp_path / "plant")
