@@ -131,3 +131,14 @@ def test_the_safe_mode_keeps_a_limit_that_a_mistake_would_break(monkeypatch):
 def test_a_plant_that_is_not_affine_is_told_what_to_name(f, parameters, message):
     with pytest.raises(tt.ProblemError, match=message):
         tt.AdaptiveController(scalar(f, parameters))
+
+
+def test_an_angle_whose_turn_the_parameters_leave_open_is_refused():
+    def spun(most):
+        law = scalar(lambda x, u, p: x + u + p, {"spin": (-most, most)}, x_bounds=box(np.pi), periodic=[0])
+        return tt.AdaptiveController(law, uncertainty=tt.Uncertainty(per_step=0.01))
+
+    tt.simulate(adaptive := spun(3), [0], 10, p=2.9)
+    assert adaptive.feasible[0] == pytest.approx([2.89, 2.91])
+    with pytest.raises(tt.ProblemError, match="half a turn"):
+        spun(4)  # no reading tells 3.5 from 3.5 - 2 pi

@@ -88,6 +88,13 @@ class Regression(NamedTuple):
                 f"The next {plant.states[np.isfinite(noise).argmin()]} cannot be predicted to within any bound. "
                 "The plant may be undefined somewhere within the limits: narrow them."
             )
+        if problem.periodic:  # a reading is put on the turn nearest to the prediction for the middle
+            swing = rounding_error(sample, middle, input_error=np.r_[np.zeros(len(box)), np.ones(count)], boxes=256)
+            if lost := [i for i in problem.periodic if not (swing + remainder + noise)[i] < problem.period[i] / 2]:
+                raise ProblemError(
+                    f"The parameters and the noise may move {plant.states[lost[0]]} by half a turn in one sample, "
+                    "so a reading does not tell how far it went. Shorten dt, or narrow their ranges."
+                )
         return Regression(coefficients, tape, box, remainder, noise)
 
 
