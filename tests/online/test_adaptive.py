@@ -142,3 +142,13 @@ def test_an_angle_whose_turn_the_parameters_leave_open_is_refused():
     assert adaptive.feasible[0] == pytest.approx([2.89, 2.91])
     with pytest.raises(tt.ProblemError, match="half a turn"):
         spun(4)  # no reading tells 3.5 from 3.5 - 2 pi
+
+
+def test_its_certificate_keeps_to_where_mistakes_are_noticed(monkeypatch):
+    monkeypatch.setattr("trimtab.proof.certify.certify", lambda controller, seconds: controller.problem)
+    adaptive = tt.AdaptiveController(scalar(x_bounds=(-5, None), domain=(-1, 1)))
+    # Past the domain, a wrong estimate lets the state run away with no correction.
+    assert tt.simulate(adaptive, [1.1], 5, p=2).x[-1] > 4 and adaptive.corrections == 0
+    assert adaptive.certify().x_bounds.tolist() == [[-5, 1]]
+    with pytest.raises(tt.ProblemError, match="finite u_bounds"):
+        tt.AdaptiveController(scalar(u_bounds=(-10, None)))

@@ -47,6 +47,8 @@ class AdaptiveController(Running):
             raise ProblemError("The plant has no parameters to adapt to. Give it parameters={name: (low, high)}.")
         if plant.measure:
             raise ProblemError("AdaptiveController needs the whole state, but the plant has measure=.")
+        if not np.array_equal(problem.input_box, problem.u_bounds):
+            raise ProblemError("AdaptiveController needs finite u_bounds: past them, a mistake could not be told.")
         if not positive(dead_zone, "dead_zone") < 1:
             raise ProblemError(f"dead_zone must be below 1, not {dead_zone!r}.")
         if uncertainty is not None:
@@ -111,12 +113,16 @@ class AdaptiveController(Running):
         return self._estimator.learner.most_corrections(np.nanmax(np.linalg.norm(slopes, axis=2) / self.tolerance), 1.0)
 
     def certify(self, *, seconds: float | None = None) -> Certificate:
-        """A claim on the readings, with the estimate as p, that holds from any step until the next correction."""
+        """A claim on the readings, with the estimate as p. It holds until the next correction, restart or skipped step.
+
+        Where a state's limit is open, the domain takes its place, since no step from beyond it is checked.
+        """
         from ..proof.certify import certify
 
-        errors = self.tolerance + self.regression.remainder
-        problem = self._problem.changed(
-            uncertainty=Uncertainty(per_step=errors, measurement=0 * errors, actuator=0 * self._problem.trim)
+        own, errors = self._problem, self.tolerance + self.regression.remainder
+        problem = own.changed(
+            x_bounds=np.where(own.period[:, None] > 0, own.x_bounds, self.regression.box[: len(errors)]),
+            uncertainty=Uncertainty(per_step=errors, measurement=0 * errors, actuator=0 * own.trim),
         )
         return certify(Controller(problem, self.controller.law, self.controller.critic), seconds=seconds)
 
