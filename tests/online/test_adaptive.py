@@ -5,6 +5,7 @@ import pytest
 from plants import box
 
 import trimtab as tt
+from trimtab.proof.tree import UNPROVED, Tree
 
 NOISE = tt.Uncertainty(per_step=[0, 0.002], measurement=[0.0005, 0.001], actuator=0.01)
 
@@ -152,3 +153,20 @@ def test_its_certificate_keeps_to_where_mistakes_are_noticed(monkeypatch):
     assert adaptive.certify().x_bounds.tolist() == [[-5, 1]]
     with pytest.raises(tt.ProblemError, match="finite u_bounds"):
         tt.AdaptiveController(scalar(u_bounds=(-10, None)))
+
+
+def proved_nowhere(controller, seconds):
+    whole = controller.problem.flat.box
+    tree = Tree(whole, np.array([UNPROVED], np.int8), np.zeros(0, np.int32), np.zeros((0, len(whole) + 1)))
+    return tt.Certificate(controller, None, None, tree, None)
+
+
+def test_the_safe_mode_must_be_told_the_inputs_that_are_on_their_way(monkeypatch):
+    monkeypatch.setattr("trimtab.proof.certify.certify", proved_nowhere)
+    monkeypatch.setattr("trimtab.online.adaptive.covers", lambda *_: True)
+    law = scalar(lambda x, u, p: x / 2 + u + p, {"load": (-1, 1)}, 1)
+    safe = tt.AdaptiveController(law, safe=True)
+    with pytest.raises(tt.ProblemError, match=r"reset\(u0="):
+        safe([0])
+    safe.reset(u0=0.5)
+    assert safe([0]) == pytest.approx(law.start([0], 0.5, 0)([0]))

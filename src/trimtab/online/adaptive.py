@@ -29,7 +29,7 @@ class AdaptiveController(Running):
     and the noise within `uncertainty` (by default the problem's), there are finitely many. The tolerance is the noise's
     bound over `dead_zone`. A mistake may break a limit, unless `safe` is True: an input is then applied only if, for
     every p that still fits, it leads to where a `fallback` law is proved to keep the limits. That proof is made here,
-    in at most `seconds`; pass an earlier one's `fallback` as `safe` to skip it.
+    in at most `seconds`; pass an earlier one's `fallback` as `safe` to skip it. It does not cover a missing reading.
     """
 
     def __init__(
@@ -146,6 +146,8 @@ class AdaptiveController(Running):
         return self._sample(y)
 
     def _sample(self, y: list[float]) -> Floats:
+        if self.fallback and self._unknown_inputs > 0:
+            raise ProblemError("With a delay, safety rests on the input before the run. Give it to reset(u0=).")
         complete = math.isfinite(sum(y))
         if not complete:
             y = [value if math.isfinite(value) else guess for value, guess in zip(y, self._guess(), strict=True)]
