@@ -170,3 +170,13 @@ def test_the_safe_mode_must_be_told_the_inputs_that_are_on_their_way(monkeypatch
         safe([0])
     safe.reset(u0=0.5)
     assert safe([0]) == pytest.approx(law.start([0], 0.5, 0)([0]))
+
+
+def test_a_fallback_for_an_angle_does_not_serve_a_state_with_limits(monkeypatch):
+    monkeypatch.setattr("trimtab.proof.certify.certify", proved_nowhere)
+    wrapping, limited = (
+        scalar(lambda x, u, p: x + u + p, {"spin": (-1, 1)}, x_bounds=box(np.pi), periodic=angles)
+        for angles in ([0], [])
+    )
+    with pytest.raises(tt.ProblemError, match="just like this one"):
+        tt.AdaptiveController(limited, safe=tt.AdaptiveController(wrapping, safe=True).fallback)

@@ -36,7 +36,8 @@ def blind(controller: Controller, problem: Problem) -> Controller:
 def check_fallback(given: Any, own: Controller) -> None:
     def parts(controller: Controller) -> list[Any]:
         problem = controller.problem
-        arrays = problem.x_bounds, problem.u_bounds, problem.input_steps, problem.flat.box, *problem.disturbances
+        arrays = [problem.x_bounds, problem.u_bounds, problem.input_steps, problem.period, problem.flat.box]
+        arrays += problem.disturbances
         return [controller.law, problem.flat.motion, problem.flat.constraints, *(array.tolist() for array in arrays)]
 
     if not isinstance(given, Certificate) or parts(given.controller) != parts(own):
