@@ -1,14 +1,18 @@
 """Corners of the claims on extended problems. The certificates have no cells, so nothing is compiled."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 from plants import A, B, box, law
 
 import trimtab as tt
+from trimtab.core.symbols import build
+from trimtab.model.schedule import Schedule
 from trimtab.proof.certificate import Effort
 from trimtab.proof.ellipsoid import Ellipsoid
+from trimtab.proof.goal import prove_near_goal
 from trimtab.proof.ranges import prove_for_ranges
 from trimtab.proof.tree import UNPROVED, Tree
 
@@ -50,7 +54,7 @@ def test_x_alone_is_refused_where_noise_may_put_two_encoders_on_different_turns(
     assert two.start([3.142, 3.14]).memory == pytest.approx(0, abs=0.01)  # half a turn from the truth
     assert disc(two, 4).contains([[3.139], [3.141]]).tolist() == [True, False]
     assert disc(one, 4).contains(3.141)
-    with pytest.raises(tt.ProblemError, match="followed by running.memory"):
+    with pytest.raises(tt.ProblemError, match="not determined"):
         disc(two, 4).explain(3.141)
 
 
@@ -131,3 +135,60 @@ def test_a_file_whose_time_runs_backward_is_refused(tmp_path):
     tt.save(replace(halving().problem.plant, dt=-1.0), tmp_path / "plant")
     with pytest.raises(tt.FileError, match="Plant is malformed"):
         tt.load(tmp_path / "plant")
+
+
+def scheduled(**settings):
+    """The cost to go is several times higher at one end of the range than in the middle."""
+    plant = tt.Plant.discrete(lambda x, u, p: p * x + u, states=1, inputs=1, parameters={"growth": (-3.0, 3.0)})
+    problem = tt.Problem(plant, **{"Q": 1, "R": 1, "x_bounds": box(1), "u_bounds": box(10)} | settings)
+    return law(problem, lambda x, p: (0.2 - p) * x[0])
+
+
+def test_the_first_layer_bounds_the_cost_at_the_ends_of_a_range():
+    controller = scheduled()
+    certificate = without_cells(controller, prove_for_ranges(controller.flat)[0])
+    for growth in -3.0, 3.0:
+        assert (1 + (0.2 - growth) ** 2) / (1 - 0.2**2) * 1e-4 <= certificate.cost_bound(0.01, growth) < np.inf
+
+
+def test_the_first_layer_keeps_a_constraint():
+    controller = scheduled(constraints=lambda x: x - 0.05)
+    assert not without_cells(controller, prove_for_ranges(controller.flat)[0]).contains(0.051, 2.0)
+
+
+def test_the_first_layer_stops_where_a_rate_limit_loses_the_state():
+    plant = tt.Plant.discrete(lambda x, u: 2 * x + u, states=1, inputs=1)
+    controller = tt.lqr(tt.Problem(plant, Q=1, R=1, x_bounds=box(1), u_bounds=box(10), rate_bounds=box(1e-4)))
+    assert len(tt.simulate(controller, [3e-4], 20).violations)
+    assert not without_cells(controller, prove_near_goal(controller.flat)).contains(3e-4)
+
+
+def test_the_box_holds_the_offset_that_a_drift_leaves():
+    plant = tt.Plant.discrete(lambda x, u, p: x + u + 1e-5 * p, states=1, inputs=1, parameters={"load": (-1, 1)})
+    problem = tt.Problem(plant.at([0.0]), Q=1, R=1, x_bounds=box(1), u_bounds=box(1))
+    schedule = Schedule((), plant.parameter_bounds, build(1, lambda *_: [0.0, 0.0]), np.zeros((2, 2)))
+    controller = law(problem.changed(plant=plant, schedule=schedule), lambda x, p: -0.01 * x)
+    with patch("trimtab.proof.ranges.drift", lambda _: np.array([1e-5])):
+        assert prove_for_ranges(controller.flat)[1][0, 1] >= 1e-5 / 0.01
+
+
+@pytest.mark.parametrize("kind", ["per_step", "measurement", "actuator"])
+@pytest.mark.parametrize("measure", [None, [0]])
+def test_a_disturbed_step_is_one_that_the_flat_uncertainty_allows(measure, kind):
+    sensing = {"observer": 0.3} if measure else {}
+    controller = halving(1, measure, integrate=[0], uncertainty=tt.Uncertainty(**{kind: 0.01}), **sensing)
+    flat, (push, noise, slip) = controller.problem.flat, np.ravel(controller.problem.disturbances)
+    x, running = 0.01, controller.start(0.01 + noise)
+
+    def state():
+        """In the flat loop a pending input holds its slip."""
+        pending, integral, *estimate = running.memory
+        return np.array([*(estimate or [x]), pending + slip, integral, *(each - x for each in estimate)])
+
+    looked_up = controller.problem.extension.flat_errors(controller.problem.extension.with_memory(x, None, None)[0])[0]
+    assert (np.abs(state() - looked_up) <= flat.error_doubt + 1e-15).all()
+    before, read = state(), [*running.memory[2:], x + noise][:1] + running.memory[:2].tolist()
+    assert (np.abs(read - before[:3]) <= flat.disturbances[1][:3] + 1e-15).all()
+    u = running(x + noise)
+    x = 0.5 * x + before[1] + push
+    assert (np.abs(state() - flat.plant.step(before, u + slip)) <= flat.disturbances[0] + 1e-15).all()

@@ -1,14 +1,15 @@
 """Drop a remainder term, a rounding term or a limit check from the prover, and an ordinary test must fail."""
 
 import inspect
-from functools import cache
+from functools import cache, cached_property
 from types import FunctionType
 
 import jax
 import pytest
-from proof import test_enclosures, test_kernel, test_ledger, test_tube
+from proof import test_corners, test_enclosures, test_kernel, test_ledger, test_tube
 
-from trimtab.proof import atlas, ellipsoid, forms, goal, kernel, ledger, rules, settling, tube
+from trimtab.model import controller, extension, flat
+from trimtab.proof import atlas, certificate, ellipsoid, forms, goal, kernel, ledger, ranges, rules, settling, tube
 
 # A check is an ordinary test, followed by its arguments if it has any.
 BOX = test_enclosures.test_encloses_a_box
@@ -29,6 +30,16 @@ LEAST = test_kernel.test_a_cell_lands_only_after_its_least_steps
 SEAMS = test_kernel.test_a_cell_across_one_seam_or_two_pays_for_the_far_side
 SETTLES = test_kernel.test_the_settling_box_must_hold_a_run_from_deep_within_the_ellipsoid
 LEDGER = test_ledger.test_a_stored_bound_is_nowhere_below_the_proved_one_in_exact_arithmetic
+DISTURBED = test_corners.test_a_disturbed_step_is_one_that_the_flat_uncertainty_allows
+ENCODERS = test_corners.test_x_alone_is_refused_where_noise_may_put_two_encoders_on_different_turns
+VOLUME = test_corners.test_the_volume_is_no_more_than_contains_accepts
+TRAVEL = test_corners.test_a_changed_travel_neither_widens_the_limits_nor_narrows_the_domain
+TRIM = test_corners.test_the_law_gives_the_trim_at_the_goal_however_wide_the_input_limits
+TURN = test_corners.test_a_constraint_is_kept_by_a_state_across_the_seam_from_its_estimate
+TILES = test_corners.test_the_first_layer_bounds_the_cost_at_the_ends_of_a_range
+GOAL_CONSTRAINT = test_corners.test_the_first_layer_keeps_a_constraint
+GOAL_RATE = test_corners.test_the_first_layer_stops_where_a_rate_limit_loses_the_state
+DRIFT = test_corners.test_the_box_holds_the_offset_that_a_drift_leaves
 
 # Each row is a module, its text, the replacement, and the check.
 REMAINDERS = {
@@ -87,9 +98,29 @@ LIMITS = {
     "settles_in": (settling, ", state_limits=limits", "", SETTLES, 1.1, False),
     "settling takes a step": (settling, "least_steps=1", "least_steps=0", SETTLES, 1.1, False),
 }
+EXTENSIONS = {
+    "first estimate": (flat, "+= extension.first_noise[0]", "+= 0", DISTURBED, (0,), "measurement"),
+    "first estimate's error": (flat, " + extension.first_noise[0]", "", DISTURBED, (0,), "measurement"),
+    "first reading's seam": (extension, "to_seam <= noise + ", "to_seam <= ", ENCODERS),
+    "pending slip": (flat, " + problem.disturbances[2]", "", DISTURBED, None, "actuator"),
+    "reading a pending input": (flat, "np.tile(slip, extension.slots)", "0", DISTURBED, None, "actuator"),
+    "integral's noise": (flat, "noise[sensed] * ", "0 * ", DISTURBED, None, "measurement"),
+    "observer's noise": (flat, "goal, noise, slip", "goal, 0 * noise, slip", DISTURBED, (0,), "measurement"),
+    "observer's slip": (flat, "goal, noise, slip", "goal, noise, 0 * slip", DISTURBED, (0,), "actuator"),
+    "push on the estimate's error": (flat, " + pushes)", ")", DISTURBED, (0,), "per_step"),
+    "travel": (flat, "np.where(extension.moves[:, None], ", "np.where([[True]], ", TRAVEL),
+    "travel's sign": (flat, "[-np.inf, 0], [0, np.inf]", "-np.inf, np.inf", TRAVEL),
+    "state's own turn": (flat, "problem.periodic if self.observed else ()", "()", TURN, 1),
+    "law at the goal": (controller, "<= at.centre.rad() ", "", TRIM),
+    "volume's doubt": (certificate, " * kept", "", VOLUME),
+    "tile's ratio": (ranges, " / tile.ratio", "", TILES),
+    "drift over the margin": (ranges, " / (margin or np.nan)", "", DRIFT),
+    "constraint at the goal": (goal, "problem.guarded_cost", "problem.cost", GOAL_CONSTRAINT),
+    "limiter at the goal": (goal, "if problem.limiter:", "if False:", GOAL_RATE),
+}
 MUTANTS = {
     f"{kind}: {name}": row
-    for kind, rows in {"remainder": REMAINDERS, "rounding": ROUNDINGS, "limit": LIMITS}.items()
+    for kind, rows in {"remainder": REMAINDERS, "rounding": ROUNDINGS, "limit": LIMITS, "extension": EXTENSIONS}.items()
     for name, row in rows.items()
 }
 
@@ -101,6 +132,8 @@ def functions(namespace, module):
             yield from functions(vars(value), module)
         elif isinstance(value, dict) and name.isupper():
             yield from functions(value, module)
+        elif isinstance(value, property | cached_property):
+            yield from functions({name: value.fget if isinstance(value, property) else value.func}, module)
         elif isinstance(value, FunctionType | staticmethod):
             function = inspect.unwrap(value)
             if function.__code__.co_filename == module.__file__:

@@ -177,7 +177,7 @@ class Extension:
             return np.zeros(len(y), bool)
         periods, noise = observer.periods[risky], problem.disturbances[1][risky]
         to_seam = np.abs((y - problem.plant.measure(goals))[:, risky] % periods - periods / 2)
-        return (to_seam <= noise + _WHOLE_TURN * periods).any(axis=1)
+        return np.asarray((to_seam <= noise + _WHOLE_TURN * periods).any(axis=1))
 
     @np.errstate(all="ignore")
     def flat_errors(self, state: Floats) -> tuple[Floats, Bools]:
