@@ -167,6 +167,19 @@ def test_a_broken_constraint_is_a_violation():
     assert run.violations.tolist() == np.flatnonzero(run.x[:, 1] < -0.9).tolist() != []
 
 
+def test_a_constraint_reads_an_angle_within_half_a_turn_of_the_goal():
+    plant = tt.Plant.discrete(lambda x, u: x + u, states=1, inputs=1)
+    limits = {"x_bounds": box(np.pi), "u_bounds": box(1), "periodic": [0], "constraints": lambda x: -2.5 - x}
+    assert not len(tt.simulate(tt.lqr(tt.Problem(plant, Q=1, R=1, goal=1, **limits)), [-3], 20).violations)
+
+
+def test_a_running_controllers_pending_input_is_the_plants():
+    running = tt.lqr(cart(delay=1)).start([0, 0], u0=2)
+    assert tt.simulate(running, [0, 0], 1).x[1] == pytest.approx(2 * B[:, 0])
+    with pytest.raises(tt.ProblemError, match="Give u0 to its start"):
+        tt.simulate(running, [0, 0], 1, u0=1)
+
+
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [

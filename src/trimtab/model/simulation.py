@@ -79,15 +79,26 @@ def simulate(
 
     x, u = np.full((steps + 1, n), np.nan), np.full((delay + steps, m), np.nan)
     x[0], u[:delay] = vector(x0, n, "x0"), targets[0, n:] if u0 is None else vector(u0, m, "u0")
+    if running and u0 is not None:
+        raise ProblemError("A running controller knows the input before the run. Give u0 to its start or reset.")
+    if running and delay == problem.plant.delay:
+        u[:delay] = running.memory[: delay * m].reshape(-1, m)
+
+    def as_modelled(states: Floats, goals: Floats) -> Floats:
+        """With each angle within half a turn of its goal."""
+        return np.where(problem.period > 0, goals + problem.error(states, list(goals.T)), states)
+
     with np.errstate(all="ignore"):
         for k in range(steps):
-            state = np.where(problem.period > 0, problem.goal + problem.error(x[k]), x[k])
+            state = as_modelled(x[k], targets[k, :n])
             if not np.isfinite(y := (measure(state[None])[0] if measure else x[k]) + errors[k]).all():
                 break
             running = running or law.start(y, u0, constants[0, :count], setpoint=constants[0, count:])
             u[delay + k] = running.sample(y.tolist(), constants[k].tolist())
             held = np.r_[u[k] + slips[k], p[k, : len(plant.parameters)]]
             x[k + 1] = plant.advance(state[None], held[None])[0] + pushes[k]
+        goals = targets[np.minimum(range(steps + 1), len(targets) - 1), :n]
+        allowed = (problem.constraints(as_modelled(x, goals)) <= 0).all(axis=1) if problem.constraints else True
         u, targets = u[delay:], targets[:steps]
         e, v = problem.error(x[:-1], list(targets.T[:n])), u - (targets[:, n:] - problem.trim)
         cost = np.nan_to_num(problem.cost(np.c_[e, v]).sum(), nan=np.inf, posinf=np.inf)
@@ -95,9 +106,7 @@ def simulate(
             low, high = problem.x_bounds[i]
             wrapped = np.minimum(low + (x[:, i] - low) % problem.period[i], high)
             x[:, i] = np.where((low <= x[:, i]) & (x[:, i] <= high), x[:, i], wrapped)
-    allowed = within(x, problem.x_bounds) & np.isfinite(x).all(axis=1)
-    if problem.constraints:
-        allowed &= (problem.constraints(x) <= 0).all(axis=1)
+    allowed &= within(x, problem.x_bounds) & np.isfinite(x).all(axis=1)
     if problem.schedule:
         problem = problem.at(constants[-1, :count], setpoint=constants[-1, count:])
     times = np.arange(steps + 1.0, dtype=float) * (plant.dt or 1.0)
