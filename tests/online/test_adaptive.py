@@ -5,6 +5,7 @@ import pytest
 from plants import box
 
 import trimtab as tt
+from trimtab.proof.tree import UNPROVED, Tree
 
 NOISE = tt.Uncertainty(per_step=[0, 0.002], measurement=[0.0005, 0.001], actuator=0.01)
 
@@ -131,3 +132,51 @@ def test_the_safe_mode_keeps_a_limit_that_a_mistake_would_break(monkeypatch):
 def test_a_plant_that_is_not_affine_is_told_what_to_name(f, parameters, message):
     with pytest.raises(tt.ProblemError, match=message):
         tt.AdaptiveController(scalar(f, parameters))
+
+
+def test_an_angle_whose_turn_the_parameters_leave_open_is_refused():
+    def spun(most):
+        law = scalar(lambda x, u, p: x + u + p, {"spin": (-most, most)}, x_bounds=box(np.pi), periodic=[0])
+        return tt.AdaptiveController(law, uncertainty=tt.Uncertainty(per_step=0.01))
+
+    tt.simulate(adaptive := spun(3), [0], 10, p=2.9)
+    assert adaptive.feasible[0] == pytest.approx([2.89, 2.91])
+    with pytest.raises(tt.ProblemError, match="half a turn"):
+        spun(4)  # no reading tells 3.5 from 3.5 - 2 pi
+
+
+def test_its_certificate_keeps_to_where_mistakes_are_noticed(monkeypatch):
+    monkeypatch.setattr("trimtab.proof.certify.certify", lambda controller, seconds: controller.problem)
+    adaptive = tt.AdaptiveController(scalar(x_bounds=(-5, None), domain=(-1, 1)))
+    # Past the domain, a wrong estimate lets the state run away with no correction.
+    assert tt.simulate(adaptive, [1.1], 5, p=2).x[-1] > 4 and adaptive.corrections == 0
+    assert adaptive.certify().x_bounds.tolist() == [[-5, 1]]
+    with pytest.raises(tt.ProblemError, match="finite u_bounds"):
+        tt.AdaptiveController(scalar(u_bounds=(-10, None)))
+
+
+def proved_nowhere(controller, seconds):
+    whole = controller.problem.flat.box
+    tree = Tree(whole, np.array([UNPROVED], np.int8), np.zeros(0, np.int32), np.zeros((0, len(whole) + 1)))
+    return tt.Certificate(controller, None, None, tree, None)
+
+
+def test_the_safe_mode_must_be_told_the_inputs_that_are_on_their_way(monkeypatch):
+    monkeypatch.setattr("trimtab.proof.certify.certify", proved_nowhere)
+    monkeypatch.setattr("trimtab.online.adaptive.covers", lambda *_: True)
+    law = scalar(lambda x, u, p: x / 2 + u + p, {"load": (-1, 1)}, 1)
+    safe = tt.AdaptiveController(law, safe=True)
+    with pytest.raises(tt.ProblemError, match=r"reset\(u0="):
+        safe([0])
+    safe.reset(u0=0.5)
+    assert safe([0]) == pytest.approx(law.start([0], 0.5, 0)([0]))
+
+
+def test_a_fallback_for_an_angle_does_not_serve_a_state_with_limits(monkeypatch):
+    monkeypatch.setattr("trimtab.proof.certify.certify", proved_nowhere)
+    wrapping, limited = (
+        scalar(lambda x, u, p: x + u + p, {"spin": (-1, 1)}, x_bounds=box(np.pi), periodic=angles)
+        for angles in ([0], [])
+    )
+    with pytest.raises(tt.ProblemError, match="just like this one"):
+        tt.AdaptiveController(limited, safe=tt.AdaptiveController(wrapping, safe=True).fallback)

@@ -16,6 +16,7 @@ from ..core.errors import ProblemError
 from ..core.rounding import rounding_error
 from ..core.symbols import Recorder, Symbol, build
 from ..core.tape import MAX_OPERATIONS, Tape
+from .observer import check_periods
 from .plant import MAX_STATES, Plant
 from .uncertainty import Uncertainty
 
@@ -50,11 +51,15 @@ class Flattening:
         self.integrals = slice(self.inputs.stop, self.n + extension.remembered)
         self.gaps = slice(self.integrals.stop, self.integrals.stop + self.n * observed)
         self.size = self.gaps.stop + self.count
-        self.travel = problem.schedule.travel if problem.schedule else np.zeros((self.n + self.m, 2))
+        # Whatever a file says, the box holds the domain, and passes no limit that is not a constraint.
+        travel = problem.schedule.travel if problem.schedule else np.zeros(2)
+        self.travel = np.where(extension.moves[:, None], np.clip(travel, [-np.inf, 0], [0, np.inf]), 0)
         if self.size > MAX_STATES:
             raise ProblemError(
                 f"With its memory and constants the problem has {self.size} states; the limit is {MAX_STATES}."
             )
+        if observed:
+            check_periods(problem)
 
     def fields(self) -> dict[str, Any]:
         """For `Problem.restore`."""
@@ -152,8 +157,9 @@ class Flattening:
         problem, plant = self.problem, self.plant
 
         def body(recorder: Recorder, state: list[Symbol]) -> Any:
-            x, seen, *_ = self._parts(recorder, state)
-            rows = recorder.inline(problem.constraints, x) if problem.constraints else []
+            x, seen, _, _, goal_shift, _ = self._parts(recorder, state)
+            angles = problem.periodic if self.observed else ()
+            rows = self._on_its_turn(recorder, x, problem.goal + goal_shift, angles)
             for i in np.flatnonzero(~boxed):
                 low, high = problem.x_bounds[i]
                 rows += [low - x[i]] * bool(low > -np.inf) + [x[i] - high] * bool(high < np.inf)
@@ -169,6 +175,20 @@ class Flattening:
 
         tape = build(self.size, body)
         return tape if tape.outputs else None
+
+    def _on_its_turn(self, recorder: Recorder, x: Any, goal: Any, angles: tuple[int, ...]) -> list[Symbol]:
+        """The user's constraints. Only an estimate is wrapped, so the state's angles may be past their seams."""
+        problem = self.problem
+        if not (problem.constraints and angles):
+            return recorder.inline(problem.constraints, x) if problem.constraints else []
+        i, period = angles[0], problem.period[angles[0]]
+        turned = ([*x[:i], x[i] + turn, *x[i + 1 :]] for turn in (-period, 0.0, period))
+        sides = (self._on_its_turn(recorder, each, goal, angles[1:]) for each in turned)
+        before_top, past_bottom = period / 2 - (x[i] - goal[i]), -period / 2 - (x[i] - goal[i])
+        return [
+            before_top.apply("where", past_bottom.apply("where", raised, own), lowered)
+            for lowered, own, raised in zip(*sides, strict=True)
+        ]
 
     def _limiter(self) -> Tape | None:
         """The input's limits come last, so they hold whatever the remembered input is."""
@@ -202,7 +222,9 @@ class Flattening:
         doubt = np.zeros(self.size)
         doubt[: self.n] = targets[: self.n]
         doubt[self.inputs] = np.tile(targets[self.n :] + problem.disturbances[2], extension.slots)
-        doubt[self.gaps] = 4 * problem.error_doubt[: self.n * self.observed]
+        if self.observed:  # the first estimate is computed from an exact reading, but made from a noisy one
+            doubt[: self.n] += extension.first_noise[0]
+            doubt[self.gaps] = 4 * problem.error_doubt + extension.first_noise[0]
         return doubt
 
     def _uncertainty(self) -> Uncertainty | None:
@@ -226,7 +248,8 @@ class Flattening:
         """The most that errors in y and u move the next estimate, while the limits are kept."""
         problem, observer = self.problem, self.problem.observer
         assert observer
-        estimates = np.where(problem.period[:, None] > 0, _OPEN, problem.x_bounds + np.outer(problem.x_scale, [-1, 1]))
+        gaps = np.outer(problem.x_scale + self.extension.first_noise[0], [-1, 1])
+        estimates = np.where(problem.period[:, None] > 0, _OPEN, problem.x_bounds + gaps)
         inputs = problem.u_bounds + np.outer(slip, [-1, 1])
         box = np.r_[estimates, np.tile(_OPEN, (len(noise), 1)), inputs, self.plant.parameter_bounds]
         errors = np.r_[0 * problem.goal, noise, slip, np.zeros(len(self.plant.parameters))]

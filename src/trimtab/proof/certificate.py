@@ -56,10 +56,15 @@ def _about_the_extension(problem: Problem) -> list[str]:
         "The law is given the true parameters.": plant.parameters,
         "The trim in the law and in the cost is the recorded function of the parameters and setpoints.": fitted,
         f"An input acts {plant.delay} sample{'s' * (plant.delay != 1)} after it is commanded.": plant.delay,
-        "The input before the run is within its limits.": problem.rate_bounds is not None,
+        "x0 alone stands for a run that `start` begins there"
+        + ", with the trim as the input before it" * bool(extension.slots)
+        + ". For any other memory, ask with x0 followed by that memory.": extension.memory,
+        "The inputs before the run are within their limits.": extension.slots,
         "The cost bound also covers the integrals' own terms in the cost.": problem.integrators,
         f"The law reads only {', '.join(plant.outputs)}, through its observer; x0 is the true state.": problem.observer,
-        "The plant is exactly periodic.": problem.observer and problem.periodic,
+        f"The plant is exactly periodic{', and so are its sensors' * bool(plant.measure)}.": (
+            problem.periodic if problem.observer else extension.moves[list(problem.periodic)].any()
+        ),
     }
     return [sentence for sentence, applies in sentences.items() if applies]
 
@@ -137,8 +142,10 @@ class Certificate(Shown):
 
         extension = self.controller.problem.extension
         state, one = extension.with_memory(x, p, setpoint)
-        if not (one and np.isfinite(state).all()):
+        if not (one and np.isfinite(state[:, : extension.n]).all()):
             raise ProblemError(f"explain takes one finite state, not {x!r:.80}.")
+        if not np.isfinite(state[:, : extension.n + extension.memory]).all():
+            raise ProblemError(f"The memory is not determined at {x!r:.80}. Pass x followed by running.memory.")
         if self.flat is self:
             return explain(self, state[0])
         extension.in_range(state[:, extension.n + extension.memory :])
@@ -150,7 +157,9 @@ class Certificate(Shown):
 
         A goal that moves takes the box with it. This one is for the parameters and setpoints mid-range.
         """
-        return None if self.settling is None else self._settles_round(self.controller.problem.goal)
+        extension = self.controller.problem.extension
+        goal = extension.targets_at(extension.ranges.mean(axis=1)[None])[0, : extension.n]
+        return None if self.settling is None else self._settles_round(goal)
 
     def _settles_round(self, goal: Floats) -> Floats:
         assert self.settling is not None
@@ -166,7 +175,11 @@ class Certificate(Shown):
         With parameters or setpoints, it is the mean over their ranges.
         """
         widths = np.diff(self.tree.box[len(self.ellipsoid.factor) :])
-        return max(self.tree.volume / float(np.prod(widths)), self.ellipsoid.volume)
+        factor, level, _ = self.ellipsoid
+        # `contains` takes the doubt off the ellipsoid's radius.
+        doubt = np.linalg.norm(np.abs(factor) @ self.flat.controller.problem.error_doubt[: len(factor)])
+        kept = max(1 - float(doubt) / level**0.5, 0) ** len(factor)
+        return max(self.tree.volume / float(np.prod(widths)), self.ellipsoid.volume * kept)
 
     @property
     def box_fraction(self) -> float:
