@@ -8,6 +8,7 @@ import os
 import sys
 import time
 import timeit
+from copy import copy
 from pathlib import Path
 from typing import NamedTuple
 
@@ -73,48 +74,52 @@ class LeastSquares:
     """padasip's filter on the adaptive controller's own regression, each row in units of its noise."""
 
     def __init__(self, adaptive):
-        self.law, self.regression = adaptive.controller, adaptive.regression
-        self.first = [each.of((each.low + each.high) / 2) for each in self.regression.coefficients]
-        self.reset()
-
-    def reset(self):
-        self.filter, self.last = FilterRLS(len(self.first), mu=1.0, eps=0.1, w=np.array(self.first)), None
+        self.law, self.regression, self.last = adaptive.controller, adaptive.regression, None
+        first = [each.of((each.low + each.high) / 2) for each in self.regression.coefficients]
+        self.filters = [FilterRLS(len(first), mu=1.0, eps=0.1, w=np.array(first)) for _ in range(DRAWS)]
 
     @property
-    def estimate(self):
-        return [
-            each.within_range(np.clip(w, -1, 1))
-            for each, w in zip(self.regression.coefficients, self.filter.w, strict=True)
-        ]
+    def estimates(self):
+        scaled = np.clip([each.w for each in self.filters], -1, 1).T
+        pairs = zip(self.regression.coefficients, scaled, strict=True)
+        return np.transpose([np.clip(each.parameter(column), each.low, each.high) for each, column in pairs])
 
     def __call__(self, y):
-        problem = self.law.problem
         if self.last is not None:
-            rows = self.regression.tape(self.last[None]).reshape(len(y), -1)
-            for surprise, slopes, noise in zip(
-                problem.error(y, list(rows[:, 0])), rows[:, 1:], self.regression.noise, strict=True
-            ):
-                if slopes.any():
-                    self.filter.adapt(surprise / noise, slopes / noise)
-        u = self.law(y, self.estimate)
-        self.last = np.r_[y, u]
+            rows, noise = self.regression.tape(self.last).reshape(*y.shape, -1), self.regression.noise
+            surprises, slopes = self.law.problem.error(y, list(rows[..., 0].T)) / noise, rows[..., 1:] / noise[:, None]
+            for draw, state in np.argwhere(slopes.any(axis=2)).tolist():
+                self.filters[draw].adapt(surprises[draw, state], slopes[draw, state])
+        u = self.law(y, self.estimates)
+        self.last = np.c_[y, u]
         return u
 
 
-class Fixed:
-    def __init__(self, law):
-        self.law, self.estimate = law, None
+class Adaptive:
+    def __init__(self, adaptive):
+        self.each = [copy(adaptive) for _ in range(DRAWS)]
+        for one in self.each:
+            one.reset()
 
-    def reset(self):
-        pass
+    @property
+    def estimates(self):
+        return np.array([one.estimate for one in self.each])
 
     def __call__(self, y):
-        return self.law(y, self.estimate)
+        return np.array([one(reading) for one, reading in zip(self.each, y, strict=True)])
 
 
-def run(case, drivers, x0, p, kind, seed):
-    """One run for each driver, all stepped as a batch. Returns the costs, and the errors of the last steps."""
-    problem, random, count = case.problem, np.random.default_rng(seed), len(drivers)
+class Fixed:
+    def __init__(self, law, estimates):
+        self.law, self.estimates = law, estimates
+
+    def __call__(self, y):
+        return self.law(y, self.estimates)
+
+
+def run(case, driver, x0, p, kind, seed):
+    """One run for each draw, all stepped as a batch. Returns the costs, and the errors of the last steps."""
+    problem, random, count = case.problem, np.random.default_rng(seed), len(p)
     targets = problem.extension.targets_at(p)
     goal, trim, n = targets[:, : x0.shape[1]], targets[:, x0.shape[1] :], x0.shape[1]
     sizes = [np.broadcast_to(size, n) for size in (case.noise.per_step, case.noise.measurement)]
@@ -126,11 +131,11 @@ def run(case, drivers, x0, p, kind, seed):
             signs = random.uniform(-1, 1, (2, count, n))
         elif kind == "biased":
             signs = held * random.uniform(0.5, 1, (2, count, n))
-        u = np.array([driver(y) for driver, y in zip(drivers, x + sizes[1] * signs[1], strict=True)])
+        u = driver(x + sizes[1] * signs[1])
         e, after = problem.error(x, list(goal.T)), problem.plant.step(x, u, p)
         costs += ((e @ problem.Q) * e).sum(axis=1) + (((u - trim) @ problem.R) * (u - trim)).sum(axis=1)
         if kind == "hostile":  # each push and the next reading hide what is wrong with the driver's estimate
-            believed = problem.plant.step(x, u, np.array([driver.estimate for driver in drivers]))
+            believed = problem.plant.step(x, u, driver.estimates)
             signs = np.where(believed == after, held, np.sign(believed - after))
         x = after + sizes[0] * signs[0]
         broken = ~((problem.period > 0) | (np.abs(x) <= problem.x_bounds[:, 1])).all(axis=1)
@@ -145,7 +150,7 @@ def allowed(adaptive, p):
     law = adaptive.controller.at(p)
     a, b = law.problem.linearisation
     effect, total = np.eye(len(a)), 0
-    for _ in range(1000):
+    for _ in range(300):
         total, effect = (
             total + np.abs(effect) @ (adaptive.tolerance + adaptive.regression.remainder),
             (a - b @ law.K) @ effect,
@@ -166,8 +171,6 @@ def learned(name, problem):
 
 
 def main(name):
-    from copy import copy
-
     print(name)
     case, random = CASES[name](), np.random.default_rng(0)
     law, ranges = learned(name, case.problem), case.problem.plant.parameter_bounds
@@ -179,16 +182,13 @@ def main(name):
     print(f"  tolerance {adaptive.tolerance.round(4)}, at most {adaptive.most_corrections} corrections")
     for kind in ("random", "biased", "hostile"):
         drivers = {
-            "knows p": [Fixed(law) for _ in p],
-            "adaptive": [copy(adaptive) for _ in p],
-            "least squares": [LeastSquares(adaptive) for _ in p],
-            "nominal": [Fixed(law) for _ in p],
+            "knows p": Fixed(law, p),
+            "adaptive": Adaptive(adaptive),
+            "least squares": LeastSquares(adaptive),
+            "nominal": Fixed(law, 0 * p + ranges.mean(axis=1)),
         }
-        for draw, truth in enumerate(p):
-            drivers["knows p"][draw].estimate, drivers["nominal"][draw].estimate = truth, ranges.mean(axis=1)
-            drivers["adaptive"][draw].reset()
         results = {label: run(case, each, x0, p, kind, 1) for label, each in drivers.items()}
-        estimates = np.array([driver.estimate for driver in drivers["adaptive"]])
+        estimates = drivers["adaptive"].estimates
         room = np.array([allowed(adaptive, each) for each in estimates]) + case.noise.measurement
         for label, (costs, tail) in results.items():
             believed = estimates if label == "adaptive" else p
@@ -197,13 +197,13 @@ def main(name):
             inside = (errors <= room).all(axis=1) & (costs < np.inf)
             with np.errstate(invalid="ignore"):
                 excess = 100 * np.nanquantile(costs / results["knows p"][0] - 1, [0.5, 0.9], method="nearest")
-            wrong = np.abs([driver.estimate for driver in drivers[label]] - p) / np.diff(ranges)[:, 0]
+            wrong = np.abs(drivers[label].estimates - p) / np.diff(ranges)[:, 0]
             row = f"in the box {inside.sum()} | cost above knows p %: median {excess[0]:.3g}, 90th {excess[1]:.3g}"
             row += f" | median error in p, % of its range {(100 * np.median(wrong, axis=0)).round(2)}"
             if label == "adaptive":
-                counts = [driver.corrections for driver in drivers[label]]
+                counts = [driver.corrections for driver in drivers[label].each]
                 row += f" | corrections: median {np.median(counts):g}, most {max(counts)}"
-                row += f" | restarts {sum(driver.restarts for driver in drivers[label])}"
+                row += f" | restarts {sum(driver.restarts for driver in drivers[label].each)}"
             print(f"  {kind:<8}{label:<14}{row}", flush=True)
     print(f"  the box's median half-widths {np.median(room, axis=0).round(3)}")
 

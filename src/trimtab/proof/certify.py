@@ -188,8 +188,11 @@ class _Search:
         self.progress("Proving", 1.0, "merging the cells")
         simulated = None if self.pilots is None else float(self.pilots.home[: pilots.EVEN].mean())
         outlook = None if stopped in ("finished", "memory") else _outlook(self.growth, simulated)
+        problem = self.controller.problem
+        wider = float(np.prod(2 * problem.x_scale[: problem.order] / problem.widths))  # than what `box_fraction` is of
+        simulated, outlook = (share and min(share * wider, 1.0) for share in (simulated, outlook))
         effort = Effort(stopped, self.earlier_work + self.run.work, self.longest, simulated, outlook, None)
-        tree = self.inherited or self.ledger.tree(room(self.controller.problem))
+        tree = self.inherited or self.ledger.tree(room(problem))
         return Certificate(self.controller, self.ellipsoid, settling, tree, effort)
 
 
