@@ -6,6 +6,7 @@ installed (immrax, or auto_LiRPA 0.7), and runs kernel_peer.py. It needs Linux a
 All tools get the same boxes, which are scaled copies of the domain round random states that come home. A box is proved
 when it keeps the limits until it lands in the goal's ellipsoid, with no atlas or ladder. A tool's time for a size is
 the cell-steps that it took, at its speed on one core with full batches. For a peer that is its fastest batch.
+Times are CPU times, except where one core is compared with two.
 """
 
 import argparse
@@ -50,25 +51,25 @@ def peak():
     """Floating-point operations a second, in a large matrix product on one core."""
     a, b = np.random.default_rng(0).random((2, 1536, 1536))
     with threadpool_limits(1):
-        return 2 * len(a) ** 3 / min(timeit.repeat(lambda: a @ b, number=1, repeat=5))
+        return 2 * len(a) ** 3 / min(timeit.repeat(lambda: a @ b, timer=time.process_time, number=1, repeat=5))
 
 
 def _operations(jaxpr, times=1):
     counts = Counter()
     for equation in jaxpr.eqns:
-        name, result = equation.primitive.name, equation.outvars[0].aval
+        name, sizes = equation.primitive.name, [v.aval.size for v in equation.outvars]
         for inner in jaxprs_in_params(equation.params):
             counts += _operations(inner, times * equation.params.get("length", 1))
         if name == "dot_general":
             summed = equation.params["dimension_numbers"][0][0]
-            counts["products"] += times * 2 * result.size * math.prod(equation.invars[0].aval.shape[i] for i in summed)
-        elif name in ARITHMETIC | {"reduce_sum"} and result.dtype == np.float64:
-            counts["others"] += times * (equation.invars[0].aval if name == "reduce_sum" else result).size
+            counts["products"] += times * 2 * sizes[0] * math.prod(equation.invars[0].aval.shape[i] for i in summed)
+        elif name in ARITHMETIC | {"reduce_sum"} and equation.outvars[0].aval.dtype == np.float64:
+            counts["others"] += times * (equation.invars[0].aval.size if name == "reduce_sum" else sizes[0])
     return counts
 
 
 def operations(loop):
-    """The float64 arithmetic in one cell's step. Comparisons, abs, elementary functions and the verdict are left out."""
+    """The float64 arithmetic in a cell's step, without comparisons, abs, elementary functions or the verdict."""
 
     def step(loop, now):
         forms = tube.step(loop, now, np.zeros(1, int))
@@ -109,7 +110,7 @@ def job(controller, target, most_steps, boxes):
 
 def ask(name, python, arrays):
     # Left alone, malloc returns each large array to the system, and the peer's time goes in page faults.
-    tuned = {"MALLOC_TRIM_THRESHOLD_": str(2**32), "MALLOC_MMAP_THRESHOLD_": str(2**30), "PYTHONWARNINGS": "ignore"}
+    tuned = {"MALLOC_TRIM_THRESHOLD_": str(2**32), "MALLOC_MMAP_THRESHOLD_": str(2**30)}
     with tempfile.NamedTemporaryFile(suffix=".npz") as file:
         np.savez(file.name, **arrays)
         command = [python, Path(__file__).with_name("kernel_peer.py"), name, file.name]
@@ -159,12 +160,12 @@ def measure(path, peers, most_flops):
             return np.resize(centres, (count, n))[..., None] + 0.5 ** (depth / n) * np.outer(problem.x_scale, [-1, 1])
 
         def prove(boxes):
-            started = time.perf_counter()
+            wall, cpu = time.perf_counter(), time.process_time()
             results, _ = try_boxes(problem, boxes, target, Atlas.blank(problem.box), run, most_steps)
-            seconds = time.perf_counter() - started
-            return {"landed": results.outcome == Outcome.LANDED, "steps": results.steps, "seconds": seconds}
+            wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+            return {"landed": results.outcome == Outcome.LANDED, "steps": results.steps, "wall": wall, "cpu": cpu}
 
-        compiling, yields = prove(boxes(n, 1))["seconds"], {}
+        compiling, yields = prove(boxes(n, 1))["cpu"], {}
         for depth in range(n, 12 * n):
             tried = prove(boxes(depth, COUNTS[0]))
             if tried["landed"].mean() > 0.02:  # fewer are too few to count on
@@ -172,21 +173,25 @@ def measure(path, peers, most_flops):
             if yields and depth > max(yields, key=yields.get) + 1:
                 break
         depths = max(yields, key=yields.get) - 1 + np.arange(len(COUNTS))
-        timed, speeds = boxes(depth, int(TIMED_STEPS / tried["steps"].mean())), np.zeros(2)
+        timed, runs = boxes(depth, int(TIMED_STEPS / tried["steps"].mean())), {1: [], 2: []}
         for cores in (1, 2) * 3:
             pin(CORES[:cores])
-            tried = prove(timed)
-            speeds[cores - 1] = max(speeds[cores - 1], tried["steps"].sum() / tried["seconds"])
+            runs[cores].append(prove(timed))
+        speed, one, two = (
+            max(each["steps"].sum() / each[clock] for each in runs[cores])
+            for cores, clock in ((1, "cpu"), (1, "wall"), (2, "wall"))
+        )
+        busy = max(each["cpu"] / each["wall"] for each in runs[2])
         shared = np.concatenate([boxes(depth, count) for depth, count in zip(depths, COUNTS, strict=True)])
-        tools, counts = {"trimtab": prove(shared) | {"speed": speeds[0]}}, operations(run.loop)
+        tools, counts = {"trimtab": prove(shared) | {"speed": speed}}, operations(run.loop)
 
-    flops = counts.total() * speeds[0]
+    flops = counts.total() * speed
     print(
         f"{Path(path).name}: {n} states, compiled in {compiling:.1f} s\n"
         f"  {counts.total():,} operations a cell-step, {counts['products'] / counts.total():.0%} in matrix products: "
         f"{flops / 1e9:.1f} GFLOP/s on one core, {flops / most_flops:.1%} of the peak\n"
-        f"  cell-steps a second: {speeds[0]:,.0f} on one core, {speeds[1]:,.0f} on two, "
-        f"{speeds[1] / speeds[0]:.2f} times as many",
+        f"  cell-steps a second: {one:,.0f} on one core, {two:,.0f} on two, {two / one:.2f} times as many; "
+        f"{speed:,.0f} a CPU second; the two kept {busy:.2f} cores busy",
         flush=True,
     )
     pin(CORES[:1])
