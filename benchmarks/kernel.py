@@ -48,10 +48,13 @@ def pin(cores):
 
 
 def peak():
-    """Floating-point operations a second, in a large matrix product on one core."""
-    a, b = np.random.default_rng(0).random((2, 1536, 1536))
-    with threadpool_limits(1):
-        return 2 * len(a) ** 3 / min(timeit.repeat(lambda: a @ b, timer=time.process_time, number=1, repeat=5))
+    """Operations a second in a large matrix product on one core, by NumPy's BLAS or by XLA, whichever is faster."""
+    a = np.random.default_rng(0).random((1536, 1536))
+    with jax.enable_x64(True), threadpool_limits(1):
+        b = jax.device_put(a)  # before pinning, since XLA sizes its pool of threads when it starts
+        pin(CORES[:1])
+        products = (lambda: a @ a, lambda: (b @ b).block_until_ready())
+        return 2 * len(a) ** 3 / min(min(timeit.repeat(f, timer=time.process_time, number=1)) for f in products)
 
 
 def _operations(jaxpr, times=1):
@@ -207,6 +210,6 @@ if __name__ == "__main__":
     parser.add_argument("--lirpa", metavar="PYTHON")
     peers = vars(parser.parse_args())
     most_flops = peak()
-    print(f"float64 peak on one core (dgemm): {most_flops / 1e9:.1f} GFLOP/s")
+    print(f"float64 peak on one core: {most_flops / 1e9:.1f} GFLOP/s")
     for path in peers.pop("files"):
         measure(path, peers, most_flops)
