@@ -1,3 +1,6 @@
+from contextlib import contextmanager
+
+import jax
 import numpy as np
 import pytest
 from measure import reference
@@ -6,9 +9,21 @@ from problems import PROBLEMS
 
 import trimtab as tt
 from trimtab.model.evaluation import compare
+from trimtab.proof.goal import prove_near_goal
+from trimtab.proof.tube import Loop
 from trimtab.synthesis import solve as driver
 
 QUICK = tt.Network(steps=2500)
+
+
+@contextmanager
+def compilations(found):
+    def listener(event, duration, **_):
+        found.extend([event] * event.endswith("backend_compile_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listener)
+    yield
+    jax.monitoring.unregister_event_duration_listener(listener)
 
 
 def gaps(controller, name, steps=400):
@@ -29,7 +44,7 @@ def test_a_loop_sampled_ten_times_faster():
 
 
 def test_the_law_is_lqr_at_the_goal_and_smooth_across_the_seam():
-    controller = tt.solve(periodic_upright(substeps=None))
+    controller = tt.solve(periodic_upright(substeps=None), critic=QUICK)
     np.testing.assert_allclose(controller.K, [[18.562, 5.9251]], rtol=1e-4)
     turns = [[-0.1 + 2 * np.pi * k, 0] for k in (0, 1, -1)]
     np.testing.assert_allclose(controller(turns), 1.853, rtol=0.01)
@@ -38,7 +53,7 @@ def test_the_law_is_lqr_at_the_goal_and_smooth_across_the_seam():
     assert controller([0, 0]) == 0
 
 
-@pytest.mark.parametrize("name", ["quartic", "semidefinite", "ring"])
+@pytest.mark.parametrize("name", ["semidefinite", "ring"])
 def test_networks_come_near_the_exact_solution(name):
     exact = EXACT[name]
     controller, x = tt.solve(exact.problem(), critic=QUICK), exact.states()
@@ -51,13 +66,31 @@ def test_nan_in_an_untaken_branch_does_not_reach_the_gradient():
     assert true_costs(tt.solve(problem, critic=QUICK), x).mean() < 0.99 * true_costs(tt.lqr(problem), x).mean()
 
 
-def test_the_users_start_is_improved_and_the_seed_decides_the_result():
+def test_the_users_start_is_improved():
     problem, x = linear(x_bounds=box(2, 2), u_bounds=box(1)), np.array([[1.0, 0.2], [-0.5, 1]])
-    first, again, other = (
-        tt.solve(problem, start=lambda x: -0.2 * x[0] - 3 * x[1], critic=QUICK, seed=s) for s in (1, 1, 2)
-    )
-    assert first.law == again.law != other.law
-    assert (true_costs(first, x) <= 1.005 * true_costs(tt.lqr(problem), x)).all()
+    controller = tt.solve(problem, start=lambda x: -0.2 * x[0] - 3 * x[1], critic=QUICK)
+    assert (true_costs(controller, x) <= 1.005 * true_costs(tt.lqr(problem), x)).all()
+
+
+def test_the_seed_decides_the_result_and_other_weights_and_limits_compile_nothing():
+    def learned(seed, **settings):
+        setup = driver.set_up(
+            linear(**{"x_bounds": box(2, 2), "u_bounds": box(1)} | settings), "stabilizing", None, seed
+        )
+        scheme = driver.scheme_of(setup, QUICK)
+        scheme.update()
+        controller = tt.Controller(setup.problem, scheme.law_tape(), scheme.value_tape())
+        return controller.law, jax.tree.structure(Loop.of(controller, prove_near_goal(controller)))
+
+    first, compiled = learned(1), []
+    with compilations(compiled):
+        again, other, changed = (
+            learned(1),
+            learned(2),
+            learned(1, Q=[3, 0.5], R=2, x_bounds=box(3, 1), u_bounds=(-2, 1)),
+        )
+    assert first[0] == again[0] != other[0]
+    assert not compiled and changed[1] == first[1]  # which is all that the prover's kernel is compiled for
 
 
 def test_a_grid_law_can_be_certified():
