@@ -55,7 +55,7 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def compiled_for_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For long chains of tiny steps, as in training, which a GPU only slows down."""
+    """For long chains of tiny steps, as in training, which cannot fill a GPU."""
     anywhere = compiled(function)
 
     @wraps(function)
