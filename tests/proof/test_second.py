@@ -74,7 +74,7 @@ def test_it_shares_no_code_with_the_first_prover():
                 names = [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
                 assert {name.split(".")[0] for name in names} <= {*sys.stdlib_module_names, "numpy", "flint"}, path
             elif isinstance(node, ast.Attribute) and ast.unparse(node.value) == "problem":
-                assert node.attr in {*tt.Problem.STORED, "period", "box"}, path
+                assert node.attr in {*tt.Problem.STORED, "period", "box", "limiter"}, path
 
 
 @pytest.mark.parametrize("name", ALL_TAPES)
