@@ -3,8 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from trimtab.synthesis.neural import _Size
-
 ROOT = Path(__file__).parents[1]
 
 
@@ -27,7 +25,6 @@ ROOT = Path(__file__).parents[1]
 def test_the_pages_code_runs(page, printed, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("trimtab.proof.certify._default_work", lambda loop: 2e6)
-    monkeypatch.setattr("trimtab.synthesis.neural._usual_size", lambda *_: _Size(24, 2, 32, 3000))
     code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL))
     exec(code, {"__name__": "page"})
     assert printed in capsys.readouterr().out

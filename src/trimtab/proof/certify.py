@@ -31,7 +31,6 @@ from .sublevel import raise_level
 from .tube import Loop
 
 _NEAR_SHARE = 0.1  # of the work or the time, at most, for the second layer or the ladder
-_ENOUGH = 1e-3  # the search ends when what is left to gain is this share of what is proved
 _MERGING = 1.5e-6  # seconds a split, kept back for making the tree
 
 
@@ -39,6 +38,7 @@ def certify(
     controller: Controller | Certificate,
     *,
     seconds: float | None = None,
+    enough: float = 1e-3,
     executor: Executor | None = None,
     checkpoint: Place | None = None,
     progress: Progress = silent,
@@ -46,7 +46,8 @@ def certify(
     """Prove where this very controller works, and what it costs there.
 
     Without `seconds` the work is bounded by count, and the result is repeatable. At `seconds`, or on
-    Ctrl-C, it returns what is proved so far. Cells go to `executor`, by default a thread for each core.
+    Ctrl-C, it returns what is proved so far. It ends sooner if what seems left to gain is only the share `enough` of
+    what is proved. Cells go to `executor`, by default a thread for each core.
     Raises ProofError if not even a neighbourhood of the goal can be proved. If the problem has an
     uncertainty, the claim holds under it, and with parameters or setpoints, for all of their values.
 
@@ -59,8 +60,9 @@ def certify(
         earlier, controller = controller.flat, controller.controller
     check_controller(controller)
     deadline = None if seconds is None else started + positive(seconds, "seconds")
+    enough = positive(enough, "enough")
     with logging(checkpoint, "rounds") as log:
-        certificate = _certify(controller.flat, earlier, started, deadline, executor, log, progress)
+        certificate = _certify(controller.flat, earlier, started, deadline, enough, executor, log, progress)
     return replace(certificate, controller=controller)
 
 
@@ -84,6 +86,7 @@ def _certify(
     earlier: Certificate | None,
     started: float,
     deadline: float | None,
+    enough: float,
     executor: Executor | None,
     log: Log,
     progress: Progress,
@@ -101,7 +104,7 @@ def _certify(
         run.deadline = deadline
         search = _Search(controller, ellipsoid, earlier, run, started, progress)
         try:
-            stopped = search.prove()
+            stopped = search.prove(enough)
         except TimeoutError:
             stopped = "time"
         except KeyboardInterrupt:
@@ -144,7 +147,7 @@ class _Search:
         self.pilots: pilots.Pilots | None = None
         self.growth: list[tuple[int, float]] = []  # the work and the proven share, round by round
 
-    def prove(self) -> str:
+    def prove(self, enough: float) -> str:
         """Returns why it stopped."""
         problem, run, settling = self.controller.problem, self.run, settling_steps(self.controller)
         self.progress("Proving", 0.0, "compiling")
@@ -162,7 +165,8 @@ class _Search:
         for _ in paving.rounds():
             self.growth.append((self.earlier_work + run.work, paving.proved_share))
             self.progress("Proving", self._spent(self.started), f"{paving.proved_share:.2%} of the box")
-            if not paving.frontier.has_wanted and paving.frontier.gain <= _ENOUGH * paving.proved_share:
+            little_left = not paving.frontier.has_wanted and paving.frontier.gain <= enough * paving.proved_share
+            if little_left and not run.log.replaying:
                 return "finished"
             if run.deadline is None and self._spent(self.started) >= 1 and not run.log.replaying:
                 return "work"

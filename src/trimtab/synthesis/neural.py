@@ -14,6 +14,7 @@ from ..core.arrays import Floats
 from ..core.sampling import spread
 from ..core.tape import Tape
 from ..model.evaluation import admissible, costs
+from ..model.problem import Problem
 from . import networks, training
 from .bellman import NUMPY
 from .optimiser import Learner, learner, realign
@@ -39,10 +40,11 @@ class _Size(NamedTuple):
     steps: int
 
 
-def _usual_size(states: int, provable: bool) -> _Size:
+def _usual_size(problem: Problem, provable: bool) -> _Size:
     """Depth gives sharp switches for few neurons, but each layer loosens the prover's enclosures."""
+    states = len(problem.goal)
     if provable:
-        return _Size(24 if states <= 8 else 64, 2, 32, 10_000)
+        return _Size(24 if states <= 8 else 64, 2, 32, 4000 if states <= 2 and not problem.uncertainty else 10_000)
     if states > 8:
         return _Size(64, 3, 64, 54_000)
     return _Size(16, 4, 64, 16_000) if states <= 3 else _Size(48, 3, 64, 20_000)
@@ -67,7 +69,7 @@ class NeuralScheme(Scheme):
         self.samples = self.system.scaled(spread(self.problem.box, 1024)) if setup.samples is None else setup.samples
 
         n, m = len(self.problem.goal), len(self.problem.trim)
-        inputs, usual = n + len(self.problem.periodic), _usual_size(n, setup.provable)
+        inputs, usual = n + len(self.problem.periodic), _usual_size(self.problem, setup.provable)
         width = max(width or usual.width, inputs, m)
         self.actor = learner(networks.fresh_layers(self.random, inputs, width, depth or usual.depth))
         critic_width = max(usual.critic_width, 3 * width // 2)
