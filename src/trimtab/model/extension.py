@@ -232,29 +232,26 @@ class Extension:
     @cached_property
     def update(self) -> Tape:
         """(y, memory, u, constants) to the next memory, with angles on any turn."""
+        return build(len(self.problem.plant.outputs) + self.memory + self.m + len(self.ranges), self.updating)
+
+    def updating(self, recorder: Recorder, inputs: list[Symbol], wrap: Any = wrapped) -> list[Symbol]:
         problem, ends = self.problem, np.cumsum([len(self.problem.plant.outputs), self.memory, self.m])
-
-        def body(recorder: Recorder, inputs: list[Symbol]) -> Any:
-            y, memory, u, constants = map(list, np.split(vector_of(inputs), ends))
-            if not problem.observer:
-                return self.remembering(recorder, y, memory, u, constants)
-            goal = recorder.inline(self.targets, constants)
-            for i in problem.periodic:
-                memory[self.remembered + i] = goal[i] + wrapped(
-                    memory[self.remembered + i] - goal[i], problem.period[i]
-                )
-            surprise, expected = self._surprise(recorder, y, memory[self.remembered :])
-            return self.remembering(recorder, vector_of(expected) + vector_of(surprise), memory, u, constants)
-
-        return build(ends[-1] + len(self.ranges), body)
+        y, memory, u, constants = map(list, np.split(vector_of(inputs), ends))
+        if not problem.observer:
+            return self.remembering(recorder, y, memory, u, constants)
+        goal = recorder.inline(self.targets, constants)
+        for i in problem.periodic:
+            memory[self.remembered + i] = goal[i] + wrap(memory[self.remembered + i] - goal[i], problem.period[i])
+        surprise, expected = self._surprise(recorder, y, memory[self.remembered :], wrap)
+        return self.remembering(recorder, vector_of(expected) + vector_of(surprise), memory, u, constants)
 
     @cached_property
     def staged_update(self) -> Staged:
         return Staged(self.update)
 
-    def _surprise(self, recorder: Recorder, y: Any, estimate: Any) -> tuple[list[Symbol], list[Symbol]]:
+    def _surprise(self, recorder: Recorder, y: Any, estimate: Any, wrap: Any = wrapped) -> tuple[list[Symbol], ...]:
         """y less what the estimate would give, wrapped; and that."""
         observer, measure = self.problem.observer, self.problem.plant.measure
         assert observer and measure
         expected = recorder.inline(measure, estimate)
-        return [wrapped(a - b, period) for a, b, period in zip(y, expected, observer.periods, strict=True)], expected
+        return [wrap(a - b, period) for a, b, period in zip(y, expected, observer.periods, strict=True)], expected
