@@ -184,10 +184,10 @@ def test_bad_arguments_are_named(wrong, pendulum, tmp_path):
     assert not any(tmp_path.iterdir())
 
 
-def test_a_memory_is_refused(pendulum, tmp_path):
-    controller = tt.lqr(pendulum.problem.changed(rate_bounds=np.array([[-9.0, 9.0]])))
-    with pytest.raises(tt.ProblemError, match="memory"):
-        tt.export_c(controller, tmp_path, name="law")
+def test_constraints_alone_need_no_struct(pendulum, tmp_path):
+    controller = tt.lqr(pendulum.problem.changed(constraints=trace(lambda x: [x[1] ** 2 - 9], (2,), None, "limit")))
+    export = tt.export_c(controller, tmp_path, name="law")
+    assert on_host(export)([[0.1, -0.2]])[1][0] == pytest.approx(controller([0.1, -0.2]), abs=export.error[0])
 
 
 def test_the_command(tmp_path):

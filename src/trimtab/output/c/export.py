@@ -12,18 +12,19 @@ import numpy as np
 from ...core.arrays import Floats, named, whole
 from ...core.errors import FileError, ProblemError, TrimtabWarning
 from ...model.controller import Controller
-from ...model.uncertainty import Uncertainty, spelled_out
-from ...proof.certificate import Certificate, percent
+from ...model.problem import Problem
+from ...online.adaptive import AdaptiveController
+from ...proof.certificate import Certificate, percent, ranges
 from ..fingerprint import fingerprint
+from .adaptive import Adaptive
+from .cover import Rounding
 from .elementary import preamble
-from .law import Law
 from .precision import SINGLE, precision_of
-from .reading import Reading
-from .region import Region
-from .text import array, comment, identifier, labels, wrapped
+from .stateful import Stateful
+from .stateless import Stateless
+from .text import comment, identifier, labels, wrapped
 
 _NOTABLE = 0.01  # of an input's half-range: an error bound above this is worth a warning
-_SPARE = 1.01  # a proof leaves this room, since the bound for its own problem may come out a little different
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,7 +33,8 @@ class Export:
 
     For each real x in `holds_in`, rounded to nearest and passed to C, each input is within `error` of the
     controller's in real arithmetic. Where the law may jump at a periodic state's seam, that is the controller's
-    input at some state within `seam` of x.
+    input at some state within `seam` of x. With a memory, both start from C's, and its update is within
+    `memory_error`.
     """
 
     controller: Controller
@@ -41,52 +43,23 @@ class Export:
     source: Path
     error: Floats  # (m,)
     seam: Floats  # (n,)
+    memory_error: Floats  # for each entry of the memory
     holds_in: Floats  # (n, 2)
     region_share: float | None  # of the certificate's volume, that `name_can_engage` keeps
+    promise: list[str]  # the same in sentences, as in the header
 
     @property
     def with_rounding(self) -> Controller:
-        """The same law, with `error` and `seam` added to its problem's uncertainty. Its proof covers the C."""
-        problem = self.controller.problem
-        per_step, measurement, actuator = problem.disturbances
-        bounds = Uncertainty(
-            per_step=per_step, measurement=measurement + _SPARE * self.seam, actuator=actuator + _SPARE * self.error
-        )
-        bounded = problem.changed(uncertainty=spelled_out(bounds, len(per_step), len(measurement), len(actuator)))
-        return replace(self.controller, problem=bounded)
-
-    @property
-    def promise(self) -> list[str]:
-        """The same in sentences, as in the header."""
-        problem, name = self.controller.problem, self.name
-        states, (_, measurement, actuator) = problem.plant.states, problem.disturbances
-        spans = ", ".join(f"{s} from {low} to {high}" for s, (low, high) in zip(states, self.holds_in, strict=True))
-        said = [
-            f"Rounding, that of the state included, moves the input by at most "
-            f"({named(problem.plant.inputs, self.error * 1.0001)}), for {spans}."
-        ]
-        said += [
-            f"The law may jump where {states[i]} wraps. Within {self.seam[i] * 1.01:.3g} of there, "
-            "it may take either side."
-            for i in np.flatnonzero(self.seam)
-        ]
-        if self.region_share is not None:
-            covered = (self.error <= actuator).all() and (self.seam <= measurement).all()
-            said += [
-                f"{name}_can_engage keeps {percent(self.region_share)} of the proved volume.",
-                "The proof covers this rounding while the state stays in those ranges. Only the rest of its "
-                "uncertainty is left for real disturbances."
-                if covered
-                else "The proof is of the law in real arithmetic, and does not cover this rounding.",
-            ]
-        return said
+        """The same law, with room for the rounding in its problem's uncertainty. Its proof covers the C."""
+        rounding = Rounding(self.controller.problem, self.error, self.seam, self.memory_error)
+        return replace(self.controller, problem=rounding.allowed_for())
 
     def __repr__(self) -> str:
         return "\n".join([f"Wrote {self.header} and {self.source}.", *self.promise])
 
 
 def export_c(
-    thing: Controller | Certificate,
+    thing: Controller | Certificate | AdaptiveController,
     folder: str | os.PathLike[str],
     *,
     name: str,
@@ -95,29 +68,31 @@ def export_c(
 ) -> Export:
     """Write `name.h` and `name.c`: C99 with no heap and no library, and a proven bound on its rounding error.
 
-    `name_control(x, u)` is the law. A certificate adds `name_can_engage(x)`, whose cells take at most
-    `region_bytes`. Only files that an earlier export wrote, and that are unchanged since, are replaced.
+    `name_control(x, u)` is the law; with parameters, setpoints or a memory, `name_init` and `name_step` run it on a
+    struct. A certificate adds `name_can_engage`, whose cells take at most `region_bytes`. Only files that an earlier
+    export wrote, and that are unchanged since, are replaced.
     """
-    if not isinstance(thing, Controller | Certificate):
-        raise ProblemError(f"Only a Controller or a Certificate can be exported, not {thing!r:.60}.")
+    if not isinstance(thing, Controller | Certificate | AdaptiveController):
+        raise ProblemError(f"Only a Controller, Certificate or AdaptiveController exports, not {thing!r:.60}.")
     if not isinstance(name, str) or not name.strip():
         raise ProblemError(f"name must be text, to name the files and the functions, not {name!r:.60}.")
     precision, budget, prefix = precision_of(dtype), whole(region_bytes, "region_bytes", 0), identifier(name)
     header, source = (Path(folder).expanduser() / f"{prefix}.{ending}" for ending in "hc")
     for path in header, source:
         _check_replaceable(path)
-    controller = thing.controller if isinstance(thing, Certificate) else thing
-    problem = controller.problem
-    if problem.flat is not problem or problem.limiter or problem.constants:
-        raise ProblemError("A controller with parameters, setpoints or a memory cannot be exported.")
-    reading = Reading(problem, precision)
-    law = Law(controller, reading)
-    region = Region(thing, reading, budget) if isinstance(thing, Certificate) else None
-    code = _source(prefix, law, region)
-    share = region.share if region else None
-    export = Export(controller, prefix, header, source, law.error, law.seam, reading.box, share)
-    _write(header, _header(export, name, precision.c_type, region))
-    _write(source, code)
+    controller = thing if isinstance(thing, Controller) else thing.controller
+    problem, certificate = controller.problem, thing if isinstance(thing, Certificate) else None
+    if problem.finer:
+        raise ProblemError("A flat controller cannot be exported. Export the one that it came from.")
+    if isinstance(thing, AdaptiveController):
+        code: Stateless | Stateful = Adaptive(thing, prefix, precision)
+    else:
+        code = (Stateless if problem.flat is problem else Stateful)(controller, certificate, prefix, precision, budget)
+    bounds, share = (code.error, code.seam, code.memory_error, code.box), code.region.share if code.region else None
+    export = Export(controller, prefix, header, source, *bounds, share, _promise(problem, code))
+    body = "\n\n".join(code.definitions)
+    _write(header, _header(export, name, thing, code))
+    _write(source, f'#include "{prefix}.h"\n\n{preamble(body, precision)}\n\n{body}\n')
     if not (export.error <= _NOTABLE * problem.input_scale).all():
         remedy = 'give the states as deviations from the goal, or export with dtype="float64"'
         warnings.warn(
@@ -129,57 +104,62 @@ def export_c(
     return export
 
 
-def _source(prefix: str, law: Law, region: Region | None) -> str:
-    precision, m = law.reading.precision, len(law.trim)
-    real, literal, macro = precision.c_type, precision.literal, prefix.upper()
-    within = [f"v[{j}] >= {literal(low)} && v[{j}] <= {literal(high)}" for j, (low, high) in enumerate(law.limits)]
-    parts = [
-        law.reading.source,
-        law.function.source,
-        array("tt_real", "tt_trim", map(literal, law.trim)),
-        f"""int {prefix}_control(const {real} *x, {real} *u) {{
-    tt_real e[{law.function.tape.inputs}], v[{m}];
-    const int readable = tt_read(x, e);
-    tt_law(e, v);
-{wrapped(f"const int defined = {' && '.join(within)};", 4)}
-    const int flag = !readable ? {macro}_BAD_STATE : defined ? 0 : {macro}_UNDEFINED;
-    for (int j = 0; j < {m}; ++j) u[j] = flag ? tt_trim[j] : v[j];
-    return flag;
-}}""",
+def _promise(problem: Problem, code: Stateless | Stateful) -> list[str]:
+    states = problem.plant.states
+    spans = ", ".join(f"{s} from {low} to {high}" for s, (low, high) in zip(states, code.box, strict=True))
+    said = [
+        f"Rounding, that of the state included, moves the input by at most "
+        f"({named(problem.plant.inputs, code.error * 1.0001)}), for {spans}.",
+        *code.notes,
     ]
-    if region:
-        parts += [region.source, f"int {prefix}_can_engage(const {real} *x) {{ return tt_in_region(x); }}"]
-    code = "\n\n".join(parts)
-    return f'#include "{prefix}.h"\n\n{preamble(code, precision)}\n\n{code}\n'
+    said += [
+        f"The law may jump where {states[i]} wraps. Within {code.seam[i] * 1.01:.3g} of there, it may take either side."
+        for i in np.flatnonzero(code.seam)
+    ]
+    if code.region:
+        said += [
+            f"{code.prefix}_can_engage keeps {percent(code.region.share)} of the proved volume.",
+            Rounding(problem, code.error, code.seam, code.memory_error).verdict(),
+        ]
+    return said
 
 
-def _header(export: Export, title: str, real: str, region: Region | None) -> str:
-    problem, prefix, macro = export.controller.problem, export.name, export.name.upper()
-    plant = problem.plant
-    about = f"{title}: a feedback law that brings the state to ({named(plant.states, problem.goal)})."
+def _header(export: Export, title: str, thing: object, code: Stateless | Stateful) -> str:
+    problem, macro = export.controller.problem, export.name.upper()
+    plant, extension, stateful = problem.plant, problem.extension, isinstance(code, Stateful)
+    about = f"{title}: a feedback law that brings the state to "
+    about += "its goal." if extension.moves[: extension.n].any() else f"({named(plant.states, problem.goal)})."
     about += f" Call it once every {plant.dt:g} units of the model's time." if plant.dt else ""
+    if problem.schedule:
+        about += f" It takes {ranges(extension.constant_names, extension.ranges)}."
     lines = [
         comment(about, f"Fingerprint: {fingerprint(export.controller)}", *export.promise),
         f"#ifndef {macro}_TRIMTAB_H\n#define {macro}_TRIMTAB_H\n",
-        f"#define {macro}_STATES {len(plant.states)}\n#define {macro}_INPUTS {len(plant.inputs)}\n",
-        "/* Places in x and u. */",
-        *(
-            f"#define {macro}_{vector}_{label} {index} {comment(names[index][:80])}"
-            for vector, names in (("X", plant.states), ("U", plant.inputs))
-            for index, label in enumerate(labels(names))
-        ),
-        f"\n#define {macro}_BAD_STATE 1 /* x is not finite, or is too many turns away to place within one */",
-        f"#define {macro}_UNDEFINED 2 /* the law is undefined at x, or overflows */\n",
-        '#ifdef __cplusplus\nextern "C" {\n#endif\n',
-        comment("Writes u, within its limits, and returns 0. Otherwise it writes the trim, and returns a flag above."),
-        f"int {prefix}_control(const {real} *x, {real} *u);\n",
+        "/* The size of each vector, and the places in it. */",
     ]
-    if region:
-        use = "1 only if x is in the proved region; 0 means not known, not unsafe. Ask until it gives 1, then latch."
+    for size, vector, names in (
+        ("STATES", "X", plant.states),
+        ("INPUTS", "U", plant.inputs),
+        ("READINGS", "Y", plant.outputs * stateful),
+        ("PARAMETERS", "P", plant.parameters),
+        ("SETPOINTS", "SETPOINT", extension.setpoints),
+        ("MEMORIES", "MEMORY", extension.memory_names),
+    ):
+        lines += [f"#define {macro}_{size} {len(names)}"] * bool(names)
         lines += [
-            comment(use, region.certificate.claim, *region.certificate.assumptions),
-            f"int {prefix}_can_engage(const {real} *x);\n",
+            f"#define {macro}_{vector}_{label} {index} {comment(names[index][:80])}"
+            for index, label in enumerate(labels(names))
         ]
+    lines += [
+        f"\n#define {macro}_BAD_STATE 1 /* a reading is not finite, or is too many turns away to place within one */",
+        f"#define {macro}_UNDEFINED 2 /* the law or its observer is undefined there, or overflows */",
+        *[f"#define {macro}_OUT_OF_RANGE 3 /* a parameter, a setpoint or u0 is NaN or outside its range */"] * stateful,
+        '\n#ifdef __cplusplus\nextern "C" {\n#endif\n',
+        *code.declarations,
+    ]
+    if isinstance(thing, Certificate):
+        use = f"{code.engaging} 0 means not known, not unsafe. Ask until it gives 1, then latch."
+        lines += [comment(use, thing.claim, *thing.assumptions), f"{wrapped(code.engage, 0)};\n"]
     return "\n".join([*lines, "#ifdef __cplusplus\n}\n#endif\n#endif\n"])
 
 

@@ -14,7 +14,7 @@ from ...core.table import Table
 from ...core.tape import Node, Tape
 from .elementary import accuracy
 from .precision import Precision
-from .text import array, wrapped
+from .text import array, defined, gathered, wrapped
 
 _LANES = 8  # sums of the same values become a loop from this many on, padded to a multiple of it
 _WIDE = 1024  # weights in a layer, from which flash matters more than converting them from 16 bits
@@ -120,10 +120,8 @@ class _Writer:
                 self.statements.append(f"const tt_real v{index} = {self.expression(node)};")
                 self.values[index] = f"v{index}"
         self.statements += [f"out[{k}] = {self.values[i]};" for k, i in enumerate(self.tape.outputs)]
-        body = "\n".join(wrapped(statement, 4) for statement in ["(void)in;", *self.statements])
-        return "\n\n".join(
-            [*self.definitions, f"static void {self.name}(const tt_real *in, tt_real *out) {{\n{body}\n}}"]
-        )
+        signature = f"static void {self.name}(const tt_real *in, tt_real *out)"
+        return "\n\n".join([*self.definitions, defined(signature, ["(void)in;", *self.statements])])
 
     def expression(self, node: Node) -> str:
         args = [self.values[i] for i in node.args]
@@ -154,7 +152,7 @@ class _Writer:
         ]
         if args not in self.arrays:
             self.arrays[args] = f"x{first}"
-            self.statements.append(f"const tt_real x{first}[] = {{{', '.join(self.values[i] for i in args)}}};")
+            self.statements.append(gathered(f"x{first}", (self.values[i] for i in args)))
         loop = self.loop(len(args), width, bool(step), squashed)
         data = (
             f"{self.name}_weights{first}, {f'{self.literal(step / 2**16)}, ' if step else ''}{self.name}_biases{first}"

@@ -15,7 +15,9 @@ from ...core.symbols import Recorder, Symbol, build
 from ...core.tape import Tape
 from ...model.controller import Controller
 from .function import HEADROOM, Function
+from .precision import Precision
 from .reading import Reading
+from .text import entries, every
 
 _PERIODIC = 1e-9  # radians: the most by which a period may miss whole turns of a sine, for the law to count as joined
 
@@ -32,16 +34,27 @@ def _phase_gap(law: Tape, state: int, period: float) -> float:
     return gap
 
 
+def kept_limits(bounds: Floats, names: tuple[str, ...], precision: Precision) -> Floats:
+    limits = precision.inward(bounds)
+    for name, (low, high) in zip(names, limits, strict=True):
+        if low > high:
+            raise ProblemError(f"No {precision.dtype} number lies within the limits of {name}.")
+    return limits
+
+
+def limits_error(bounds: Floats, precision: Precision) -> Floats:
+    """What rounding them inward takes from each input."""
+    limits = precision.inward(bounds)
+    return np.where(np.abs(limits) < precision.largest / HEADROOM, np.abs(limits - bounds), 0).max(axis=1)
+
+
 class Law:
     """`tt_law`, from e to u, and how far `tt_read` and it together are from the controller in real arithmetic."""
 
     def __init__(self, controller: Controller, reading: Reading) -> None:
         problem, precision = controller.problem, reading.precision
         self.controller, self.reading = controller, reading
-        self.limits = np.array([(precision.above(low), precision.below(high)) for low, high in problem.u_bounds])
-        for name, (low, high) in zip(problem.plant.inputs, self.limits, strict=True):
-            if low > high:
-                raise ProblemError(f"No {precision.dtype} number lies within the limits of {name}.")
+        self.limits = kept_limits(problem.clipping, problem.plant.inputs, precision)
         self._far = precision.largest / HEADROOM  # a limit beyond this is only checked: an input past it overflows
         self.trim = np.clip([precision.nearest(trim) for trim in problem.trim], *self.limits.T)
         self._shifts = controller.whole[1]
@@ -51,13 +64,18 @@ class Law:
         self.function = Function("law", build(len(problem.goal), self._clipped), precision)
 
     def _clipped(self, recorder: Recorder, e: list[Symbol]) -> list[Symbol]:
-        inputs = []
-        for v, shift, limits in zip(recorder.inline(self.controller.law, e), self._shifts, self.limits, strict=True):
+        inputs, tape = [], self.controller.whole[0]
+        for v, shift, limits in zip(recorder.inline(tape, e), self._shifts, self.limits, strict=True):
             u = recorder.linear([1], [v], float(shift))
             for limit in limits[0], -limits[1]:
                 u = recorder.linear([-1], [recorder.apply("max", u, limit) if limit > -self._far else u])
             inputs.append(u)
         return inputs
+
+    @property
+    def defined(self) -> str:
+        """A test of its result, v."""
+        return every(self.reading.precision.within(entries("v", len(self.limits)), self.limits))
 
     @property
     def seam(self) -> Floats:
@@ -67,7 +85,7 @@ class Law:
     @cached_property
     def error(self) -> Floats:
         """At x, or where there is a `seam`, at some state within that distance of x."""
-        reading, bounds = self.reading, self.controller.problem.u_bounds
+        reading, bounds = self.reading, self.controller.problem.clipping
         # Halving gains most for a long tape of few states.
         boxes = 8192 if len(self.seam) <= 3 and len(self.function.tape.nodes) > 64 else 2048
         error = self.function.error(reading.errors_box, reading.error + self.seam, boxes)
@@ -75,5 +93,5 @@ class Law:
             exact = dict.fromkeys(NUMPY, Accuracy(0)) | dict.fromkeys(("sin", "cos"), Accuracy(0, 2 * gap))
             error += rounding_error(self.function.tape, reading.errors_box, 0, accuracy=exact, boxes=256)
         error += [above(abs(shift - float(shift))) for shift in self._shifts]
-        error += np.where(np.abs(self.limits) < self._far, np.abs(self.limits - bounds), 0).max(axis=1)
+        error += limits_error(bounds, reading.precision)
         return np.minimum(error, np.diff(bounds)[:, 0]) * (1 + 2.0**-40)

@@ -2,10 +2,12 @@
 
 import math
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...core.arrays import Floats
 from ...core.errors import ProblemError
 
 
@@ -51,6 +53,18 @@ class Precision(NamedTuple):
     def rounding(self, size: float) -> float:
         """The most that rounding moves a number of this size."""
         return math.ldexp(self.unit, math.frexp(size)[1] - 1) + self.smallest
+
+    def roundings(self, box: Floats) -> Floats:
+        return np.array([self.rounding(size) for size in np.abs(box).max(axis=1)])
+
+    def inward(self, box: Floats) -> Floats:
+        return np.array([(self.above(low), self.below(high)) for low, high in box]).reshape(-1, 2)
+
+    def within(self, values: Iterable[str], box: Floats, strictly: bool = False) -> list[str]:
+        """Tests that fail for NaN. A strict one passes only if all that rounds to the value is in the box."""
+        sign = "<" if strictly else "<="
+        ends = zip(values, self.inward(box), strict=True)
+        return [f"{self.literal(low)} {sign} {v} && {v} {sign} {self.literal(high)}" for v, (low, high) in ends]
 
     def literal(self, number: float) -> str:
         """In hexadecimal, which alone C99 promises to read exactly, unless it is a small whole number."""

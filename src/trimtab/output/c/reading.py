@@ -1,6 +1,7 @@
 """From the measured state x to e = x - goal, wrapped."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -9,30 +10,34 @@ from ...core.tape import Node, Tape
 from ...model.problem import Problem
 from .function import rounding_in
 from .precision import Precision
-from .text import wrapped
+from .text import defined, every
 
 TURNS = 2  # from the goal, within which a periodic state's error is bounded
 _ROOM = 8  # half-widths of the domain: how far beyond it errors are bounded, where the state limits allow
 _UP = 1 + 2.0**-40
 
 
+def states_box(problem: Problem, spare: Floats) -> Floats:
+    """Where errors are bounded."""
+    room = problem.domain + np.outer(problem.x_scale, [-_ROOM, _ROOM])
+    limits = np.clip(problem.x_bounds, room[:, :1], room[:, 1:]) + np.outer(spare, [-1, 1])
+    turns = problem.goal[:, None] + np.outer(problem.period, [-TURNS, TURNS])
+    return np.where(problem.period[:, None] > 0, turns, limits)
+
+
 class Reading:
-    """`static int tt_read(const tt_real *x, tt_real *e)`, which gives 0 if x is unusable.
+    """`static int tt_NAME(const tt_real *x, tt_real *e)`, which gives 0 if x is unusable.
 
     For a real x in `box`, rounded to nearest, e is within `error` of x - goal less whole periods, and that is in
-    `errors_box`: it may lie past the seam by `overshoot`.
+    `errors_box`: it may lie past the seam by `overshoot`. An x that C has computed may be off by `slip` instead.
     """
 
-    def __init__(self, problem: Problem, precision: Precision) -> None:
-        self.problem, self.precision = problem, precision
-        room = problem.domain + np.outer(problem.x_scale, [-_ROOM, _ROOM])
-        limits = np.clip(problem.x_bounds, room[:, :1], room[:, 1:]) + np.outer(problem.disturbances[1], [-1, 1])
-        turns = problem.goal[:, None] + np.outer(problem.period, [-TURNS, TURNS])
-        self.box = np.where(problem.period[:, None] > 0, turns, limits)
+    def __init__(self, problem: Problem, precision: Precision, box: Floats, slip: Any = 0.0, name: str = "read"):
+        self.problem, self.precision, self.box, self.slip, self.name = problem, precision, box, slip, f"tt_{name}"
         # The goal and the period are each taken off in two parts, so that their own rounding hardly counts.
         self._goal = np.array([precision.nearest(goal) for goal in problem.goal])
         self._period = np.array([precision.head(period) for period in problem.period])
-        self._rounded = np.array([precision.rounding(size) for size in np.abs(self.box).max(axis=1)])
+        self._rounded = np.maximum(precision.roundings(box), slip)
 
     @cached_property
     def overshoot(self) -> Floats:
@@ -77,5 +82,4 @@ class Reading:
                 tests.append(f"(tt_abs(turns{i}) < {literal(2.0 ** (self.precision.digits - 4))})")
             lines.append(f"e[{i}] = x[{i}]{whole if period else ''}{head}{tail};")
             tests.append(f"tt_finite(e[{i}])")
-        body = "\n".join(wrapped(line, 4) for line in [*lines, f"return {' && '.join(tests)};"])
-        return f"static int tt_read(const tt_real *x, tt_real *e) {{\n{body}\n}}"
+        return defined(f"static int {self.name}(const tt_real *x, tt_real *e)", [*lines, f"return {every(tests)};"])

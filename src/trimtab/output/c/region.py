@@ -15,7 +15,7 @@ from ...proof.certificate import Certificate
 from ...proof.tree import Tree
 from .function import Function
 from .reading import Reading
-from .text import array, wrapped
+from .text import array, defined, entries, every
 
 _BITS = 22  # of a position along a side of the box
 _MOST_CORNERS = 6  # sides on which a state may be too close to a cut to tell
@@ -133,18 +133,18 @@ class Region:
     def share(self) -> float:
         """Of the certificate's volume, not counting the skin that rounding takes off the cells."""
         of_box = sum((level == _YES).sum() / 2.0**depth for depth, level in enumerate(self._halves, 1))
-        cells = of_box * float(np.diff(self.certificate.tree.box).prod())
-        round_part = self.certificate.ellipsoid.volume * self._ellipsoid[2] ** (len(self._scale) / 2)
+        cells = of_box * float(np.diff(self.certificate.tree.box[: self.problem.order]).prod())
+        round_part = self.certificate.ellipsoid.volume * self._ellipsoid[2] ** (self.problem.order / 2)
         return min(1.0, float(max(cells, round_part) / self.certificate.volume))
 
     @cached_property
     def _ellipsoid(self) -> tuple[Function, Floats, float]:
         """V / level, a box round the ellipsoid, and the most that C may compute for a state in it."""
-        ellipsoid, error = self.certificate.ellipsoid, self.reading.error
+        ellipsoid, order = self.certificate.ellipsoid, self.problem.order
         factor = ellipsoid.factor / math.sqrt(ellipsoid.level)
         tape = build(len(factor), lambda r, e: [r.linear([1] * len(e), [v * v for v in r.layer(factor, e)])])
         function = Function("level", tape, self.precision)
-        period, doubt = self.problem.period, self.problem.error_doubt
+        period, doubt, error = self.problem.period[:order], self.problem.error_doubt[:order], self.reading.error[:order]
         to_seams = np.where(period > 0, period / 2 - 2 * (error + doubt), np.inf)
         widths = np.minimum(np.linalg.norm(np.linalg.inv(factor), axis=1), to_seams)
         sides = np.array([self.precision.below(width) for width in widths])
@@ -174,11 +174,8 @@ class Region:
     def source(self) -> str:
         precision, literal, n = self.precision, self.precision.literal, len(self._scale)
         box = np.where(self.problem.period[:, None] > 0, self.reading.box, self.problem.domain)
-        inside = " && ".join(
-            f"x[{i}] > {literal(precision.above(low))} && x[{i}] < {literal(precision.below(high))}"
-            for i, (low, high) in enumerate(box)
-        )
-        parts, lines = [], [f"tt_real e[{n}];", f"if (!({inside} && tt_read(x, e))) return 0;"]
+        inside = every(precision.within(entries("x", n), box + np.outer(self.reading.slip, [2, -2]), strictly=True))
+        parts, lines = [], [f"tt_real e[{n}];", f"if (!({inside} && {self.reading.name}(x, e))) return 0;"]
         function, sides, most = self._ellipsoid
         if most:
             near = " && ".join(f"tt_abs(e[{i}]) <= {literal(side)}" for i, side in enumerate(sides))
@@ -186,5 +183,4 @@ class Region:
             lines += ["tt_real level;", "tt_level(e, &level);", f"if ({near} && level <= {literal(most)}) return 1;"]
         parts += self._tree_source() if self._halves else []
         lines.append("return tt_in_tree(e);" if self._halves else "return 0;")
-        body = "\n".join(wrapped(line, 4) for line in lines)
-        return "\n\n".join([*parts, f"static int tt_in_region(const tt_real *x) {{\n{body}\n}}"])
+        return "\n\n".join([*parts, defined("static int tt_in_region(const tt_real *x)", lines)])

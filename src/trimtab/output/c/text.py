@@ -50,6 +50,24 @@ def wrapped(code: str, indent: int) -> str:
     )
 
 
+def entries(name: str, count: int) -> list[str]:
+    return [f"{name}[{i}]" for i in range(count)]
+
+
+def every(tests: Iterable[str]) -> str:
+    return " && ".join(tests) or "1"
+
+
+def gathered(name: str, values: Iterable[str]) -> str:
+    return f"const tt_real {name}[] = {{{', '.join(values)}}};"
+
+
+def defined(signature: str, statements: Iterable[str]) -> str:
+    """A function. A statement may start with more indent."""
+    body = "\n".join(wrapped(line.lstrip(), 4 + len(line) - len(line.lstrip())) for line in statements)
+    return f"{wrapped(signature, 0)} {{\n{body}\n}}"
+
+
 def array(c_type: str, name: str, entries: Iterable[object]) -> str:
     literals = [str(entry) for entry in entries]
     return wrapped(f"static const {c_type} {name}[{len(literals)}] = {{{', '.join(literals)}}};", 0)
