@@ -1,4 +1,4 @@
-"""Exported C as a Python object, through this machine's `cc` and ctypes, and a closed loop to run it in."""
+"""Exported C as a Python object, through this machine's `cc` and ctypes, and what a finer model needs."""
 
 import ctypes
 import subprocess
@@ -43,3 +43,22 @@ class Compiled:
     def read(self):
         self._library.read_fields(self._fields.ctypes)
         return self._fields.copy()
+
+
+def flow(rates, x, seconds, steps):
+    """The state after that many steps of classical Runge-Kutta on dx/dt = rates(x)."""
+    h = seconds / steps
+    for _ in range(steps):
+        k1 = rates(x)
+        k2 = rates(x + h / 2 * k1)
+        k3 = rates(x + h / 2 * k2)
+        x = x + h / 6 * (k1 + 2 * k2 + 2 * k3 + rates(x + h * k3))
+    return x
+
+
+def quantised(values, step):
+    return np.round(np.divide(values, step)) * step
+
+
+def columns(rows):
+    return [np.array(column) for column in zip(*rows, strict=True)]
