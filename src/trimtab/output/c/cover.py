@@ -43,7 +43,7 @@ class Rounding(NamedTuple):
         if problem.observer and self.seam.any():
             raise ProblemError(
                 "No proof can cover this rounding, since the law jumps where its estimate of an angle wraps. "
-                "A learned law does not."
+                "A Network's law does not."
             )
         if not self.memory_error.any():
             return self.seam

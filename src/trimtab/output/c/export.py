@@ -14,7 +14,7 @@ from ...core.errors import FileError, ProblemError, TrimtabWarning
 from ...model.controller import Controller
 from ...model.problem import Problem
 from ...online.adaptive import AdaptiveController
-from ...proof.certificate import Certificate, percent, ranges
+from ...proof.certificate import Certificate, percent
 from ..fingerprint import fingerprint
 from .adaptive import Adaptive
 from .cover import Rounding
@@ -22,7 +22,7 @@ from .elementary import preamble
 from .precision import SINGLE, precision_of
 from .stateful import Stateful
 from .stateless import Stateless
-from .text import comment, identifier, labels, wrapped
+from .text import comment, identifier, labels, spans, wrapped
 
 _NOTABLE = 0.01  # of an input's half-range: an error bound above this is worth a warning
 
@@ -106,10 +106,9 @@ def export_c(
 
 def _promise(problem: Problem, code: Stateless | Stateful) -> list[str]:
     states = problem.plant.states
-    spans = ", ".join(f"{s} from {low} to {high}" for s, (low, high) in zip(states, code.box, strict=True))
     said = [
         f"Rounding, that of the state included, moves the input by at most "
-        f"({named(problem.plant.inputs, code.error * 1.0001)}), for {spans}.",
+        f"({named(problem.plant.inputs, code.error * 1.0001)}), for {spans(states, code.box)}.",
         *code.notes,
     ]
     said += [
@@ -131,7 +130,7 @@ def _header(export: Export, title: str, thing: object, code: Stateless | Statefu
     about += "its goal." if extension.moves[: extension.n].any() else f"({named(plant.states, problem.goal)})."
     about += f" Call it once every {plant.dt:g} units of the model's time." if plant.dt else ""
     if problem.schedule:
-        about += f" It takes {ranges(extension.constant_names, extension.ranges)}."
+        about += f" It takes {spans(extension.constant_names, extension.ranges)}."
     lines = [
         comment(about, f"Fingerprint: {fingerprint(export.controller)}", *export.promise),
         f"#ifndef {macro}_TRIMTAB_H\n#define {macro}_TRIMTAB_H\n",

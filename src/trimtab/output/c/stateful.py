@@ -4,14 +4,14 @@ import numpy as np
 
 from ...core.arrays import Floats, named
 from ...model.controller import Controller
-from ...proof.certificate import Certificate, ranges
+from ...proof.certificate import Certificate
 from .function import HEADROOM, Function
 from .law import Law, kept_limits, limits_error
 from .placing import Boxes, Placing, error_but_for_turns
 from .precision import Precision
 from .reading import TURNS
 from .region import Region
-from .text import array, comment, defined, entries, every, gathered, wrapped
+from .text import array, comment, defined, entries, every, gathered, spans, wrapped
 
 # Three roundings take under 3 u of the 4 u that is held back.
 _REACH = """/* How far an input may move from `last`, so that rounding their sum cannot pass `step`. */
@@ -79,12 +79,12 @@ class Stateful:
         start, notes = extension.slots * extension.m, []
         if problem.observer:
             notes.append(
-                f"Those ranges are for the estimate. The readings' are {ranges(plant.outputs, self.boxes.readings)}."
+                f"Those ranges are for the estimate. The readings' are {spans(plant.outputs, self.boxes.readings)}."
             )
         if problem.observer and problem.periodic:
             notes.append("An estimate may wrap to either side of its seam, so the observer is taken to be periodic.")
         if not (self.boxes.inputs == problem.u_bounds).all():
-            notes.append(f"The inputs' ranges are {ranges(plant.inputs, self.boxes.inputs)}.")
+            notes.append(f"The inputs' ranges are {spans(plant.inputs, self.boxes.inputs)}.")
         if extension.memory:
             notes.append("That bound is for one call, from the memory as it stands.")
         if extension.memory > start:

@@ -5,6 +5,8 @@ import textwrap
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+from ...core.arrays import Floats
+
 # A header of one of these names would hide the standard one.
 _STANDARD = re.compile(
     "assert|complex|ctype|errno|features|fenv|float|inttypes|iso646|limits|locale|math|setjmp|signal|"
@@ -48,6 +50,11 @@ def wrapped(code: str, indent: int) -> str:
     return textwrap.fill(
         code, 118, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False, break_long_words=False
     )
+
+
+def spans(names: Sequence[str], box: Floats) -> str:
+    """In full, since a bound may not hold past them."""
+    return ", ".join(f"{name} from {low} to {high}" for name, (low, high) in zip(names, box, strict=True))
 
 
 def entries(name: str, count: int) -> list[str]:
