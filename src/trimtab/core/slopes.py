@@ -43,7 +43,7 @@ def _root(a: arb) -> tuple[arb, arb, arb]:
 
 
 def _tanh(a: arb) -> tuple[arb, arb, arb]:
-    t = a.tanh()
+    t = a.tanh() if a.rad() < 1 else a.lower().tanh().union(a.upper().tanh())  # Arb's own blows up on a wide ball
     return t, 1 - t * t, -2 * t * (1 - t * t)
 
 
