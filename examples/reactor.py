@@ -28,7 +28,8 @@ problem = tt.Problem(
     rate_bounds=[(-60, 60)],
     integrate=["temperature"],
     # Within the limits, a feed that is 0.5 K off moves a sample by less than this per_step.
-    uncertainty=tt.Uncertainty(per_step=[1e-4, 0.04], measurement=STEPS, actuator=0.01),
+    # The other two are for the sensors, the valve and the rounding in C.
+    uncertainty=tt.Uncertainty(per_step=[1e-4, 0.04], measurement=STEPS, actuator=0.05),
 )
 
 
