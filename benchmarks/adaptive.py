@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from padasip.filters import FilterRLS
 
 import trimtab as tt
 
@@ -74,6 +73,8 @@ class LeastSquares:
     """padasip's filter on the adaptive controller's own regression, each row in units of its noise."""
 
     def __init__(self, adaptive):
+        from padasip.filters import FilterRLS
+
         self.law, self.regression, self.last = adaptive.controller, adaptive.regression, None
         first = [each.of((each.low + each.high) / 2) for each in self.regression.coefficients]
         self.filters = [FilterRLS(len(first), mu=1.0, eps=0.1, w=np.array(first)) for _ in range(DRAWS)]

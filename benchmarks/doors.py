@@ -36,6 +36,7 @@ def table(title, columns):
     for make in columns.values():
         for door, call in make().items():
             rows.setdefault(door, []).append(seconds(call) if call else None)
+            print(door, written(rows[door][-1]), file=sys.stderr, flush=True)
     print(f"\n| {title} | " + " | ".join(f"{size:,}" for size in columns) + " |\n|---" + "|---" * len(columns) + "|")
     for door, times in rows.items():
         print(f"| `{door}` | " + " | ".join(map(written, times)) + " |", flush=True)
@@ -152,7 +153,7 @@ def certificates():
             "load, and volume": lambda: tt.load(path).volume,
             "contains(x)": lambda: certificate.contains(x[0]),
             "contains, 100,000 states": partial(certificate.contains, x),
-            "export_c": lambda: tt.export_c(certificate, tempfile.mkdtemp(dir=FOLDER), name="law"),
+            "export_c": count < 10**8 and (lambda: tt.export_c(certificate, tempfile.mkdtemp(dir=FOLDER), name="law")),
         }
 
     table("Cells", {count: partial(calls, count) for count in (1000, 10**6, 10**7, 10**8)})

@@ -24,8 +24,16 @@ def everything():
         | {
             "pendulum_500hz": lambda: PROBLEMS["pendulum"](dt=0.002),
             "pendulum_robust": lambda: PROBLEMS["pendulum"](uncertainty=DISTURBED),
+            "pendulum_angle": lambda: _from_the_angle(PROBLEMS["pendulum"]()),
             "quadrotor_12": lambda: runpy.run_path(str(HERE.parent / "examples/quadrotor.py"))["problem"],
         }
+    )
+
+
+def _from_the_angle(problem):
+    plant = tt.Plant.continuous(problem.plant.source, dt=0.05, states=2, inputs=1, substeps=1, measure=[0])
+    return tt.Problem(
+        plant, Q=problem.Q, R=problem.R, x_bounds=problem.x_bounds, u_bounds=problem.u_bounds, periodic=[0]
     )
 
 

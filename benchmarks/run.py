@@ -1,6 +1,6 @@
 """Prints the figures of docs/benchmarks.md: `python benchmarks/run.py [TABLE] [NAME...]`.
 
-The tables are design, prove, own, solve, seeds, grid and calls.
+The tables are design, prove, extended, own, solve, seeds, grid and calls.
 Each row runs in a fresh process, and its time counts from before that process starts. In the environment,
 RECHECK=0 skips `recheck`, and KEEP names a folder in which `prove` leaves its certificates.
 """
@@ -21,6 +21,7 @@ ROWS = {
                "pendulum_robust", "boost", "maglev", "trailer"],
     # NAME:SECONDS gives a time limit.
     "prove": ["cartpole", "cartpole_unit", "pvtol", "quadrotor_2d", "quadrotor", "quadrotor:1080", "arm"],
+    "extended": ["pendulum_mass", "pendulum_angle"],
     "own": ["van_der_pol"],
     "solve": [*SOLVED, "boost", "maglev", "trailer", "arm", "pendulum_500hz", "quadrotor_12"],
     "seeds": [f"{name}:{seed}" for name in SOLVED for seed in range(1, 5)],
@@ -84,6 +85,33 @@ def prove(name):
         return row | {"cell-steps": float(effort.cell_steps), "outlook %": 100 * (effort.outlook or 0)}
 
     return design(name, sizes)
+
+
+def extended(name):
+    """A design with more states inside, attacked through `simulate` from the user's own states."""
+    import numpy as np
+    from adaptive import CASES
+    from measure import everything
+
+    import trimtab as tt
+
+    problem = CASES["pendulum"]().problem if name == "pendulum_mass" else everything()[name]()
+    certificate, random = tt.design(problem), np.random.default_rng(0)
+    row = {"done": time.time(), "box %": 100 * certificate.box_fraction}
+    x, ranges = random.uniform(*problem.domain.T, (4000, 2)), problem.plant.parameter_bounds
+    p = random.uniform(*ranges.T, (len(x), len(ranges)))
+    bounds = certificate.cost_bound(x, p)
+    runs = [
+        tt.simulate(certificate.controller, x[i], 400, p=p[i] if p.size else None)
+        for i in np.flatnonzero(bounds < np.inf)[:100]
+    ]
+    assert all(not len(run.violations) and np.abs(run.x[-1]).max() < 1e-6 for run in runs)
+    ratios = bounds[bounds < np.inf][:100] / [run.cost for run in runs]
+    row |= {"starts proved %": 100 * np.mean(bounds < np.inf), "simulated %": 100 * certificate.effort.simulated_share}
+    row |= {"median bound / cost": np.median(ratios), "least": ratios.min()}
+    if "KEEP" in os.environ:
+        tt.save(certificate, os.path.join(os.environ["KEEP"], f"{name}.trimtab"))
+    return row | {"hanging proved": bool(certificate.contains([np.pi, 0], ranges.mean(axis=1)))}
 
 
 def own(name):
@@ -180,6 +208,7 @@ if __name__ == "__main__":
         jobs = {
             "design": design,
             "prove": prove,
+            "extended": extended,
             "own": own,
             "solve": solve,
             "seeds": solve,
