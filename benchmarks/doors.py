@@ -22,8 +22,8 @@ FOLDER = Path(tempfile.mkdtemp())
 
 def seconds(call):
     """The median of as many calls as fit in a fifth of a second."""
-    times = []
-    while sum(times) < 0.2:
+    times, end = [], time.perf_counter() + 0.2
+    while time.perf_counter() < end:
         began = time.perf_counter()
         call()
         times.append(time.perf_counter() - began)
