@@ -1,6 +1,8 @@
 """Balance a Furuta pendulum at 500 Hz, from two encoders, with a voltage limit and a sample of delay.
 
 `python examples/furuta.py` designs the law, writes firmware/furuta.c, and runs that on a finer model.
+With its observer the loop has nine states, and little more than a small ellipsoid at the goal is proved, for exact
+readings. The run is the only evidence for the rest.
 """
 
 import numpy as np

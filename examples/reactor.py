@@ -38,7 +38,7 @@ def finer(x, coolant, feed):
     return np.append(reactor(x[:2], x[2:], feed), (coolant - x[2]) / 0.01)
 
 
-def run(export, start=(0.52, 351.0), feeds=(350.5, 349.5, 353), samples=200):
+def run(export, start=(0.51, 350.5), feeds=(350.5, 349.5, 353), samples=200):
     """Prints a line for each feed temperature. Gives the states, the readings and the coolant's temperatures."""
     law, x, rows = Compiled(export), np.r_[start, problem.trim], []
     law.init(quantised(start, STEPS), None)
