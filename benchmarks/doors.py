@@ -130,6 +130,8 @@ def batches():
     problem = certificate.controller.problem
     law = tt.solve(problem, critic=tt.Network(steps=320))
 
+    law.value(np.zeros(4))  # the first call prepares it
+
     def calls(count):
         x = np.random.default_rng(0).uniform(-2, 2, (count, 4))
         return {

@@ -90,12 +90,12 @@ def simulate(
 
     with np.errstate(all="ignore"):
         for k in range(steps):
-            state = as_modelled(x[k], targets[k, :n])
+            state = as_modelled(x[k], targets[k, :n]) if problem.periodic else x[k]
             if not np.isfinite(y := (measure(state[None])[0] if measure else x[k]) + errors[k]).all():
                 break
             running = running or law.start(y, u0, constants[0, :count], setpoint=constants[0, count:])
             u[delay + k] = running.sample(y.tolist(), constants[k].tolist())
-            held = np.r_[u[k] + slips[k], p[k, : len(plant.parameters)]]
+            held = np.concatenate([u[k] + slips[k], p[k, : len(plant.parameters)]])
             x[k + 1] = plant.advance(state[None], held[None])[0] + pushes[k]
         goals = targets[np.minimum(range(steps + 1), len(targets) - 1), :n]
         allowed = (problem.constraints(as_modelled(x, goals)) <= 0).all(axis=1) if problem.constraints else True
