@@ -3,6 +3,7 @@ import pytest
 from plants import A, B, box, discrete, linear, periodic_upright, true_costs
 
 import trimtab as tt
+from trimtab.core import stages
 
 
 def test_cost_matches_a_plain_loop_and_the_riccati_value():
@@ -37,3 +38,15 @@ def test_plot_has_a_panel_for_each_signal(tmp_path):
     figure = tt.simulate(tt.lqr(periodic_upright()), [2, 5], 50).plot()
     figure.savefig(tmp_path / "run.png")
     assert [axes.get_ylabel() for axes in figure.axes] == ["x1", "x2", "u1"]
+
+
+def test_a_long_plant_gives_its_own_values_in_stages():
+    def series(x, u):
+        return [x[1], u[0] + sum(np.sin(k * x[0]) * np.tanh(x[1] + k) / k**2 for k in range(1, 200))]
+
+    plant, points = tt.Plant.discrete(series, states=2, inputs=1), np.random.default_rng(0).normal(size=(20, 3))
+    expected = np.transpose(series(points.T[:2], points.T[2:]))
+    assert stages.is_wide(plant.tape)
+    assert plant.step(points[:, :2], points[:, 2:]) == pytest.approx(expected)
+    assert plant.step(points[0, :2], points[0, 2]) == pytest.approx(expected[0])
+    assert pytest.approx(expected) == stages.evaluate(plant.tape, list(points.T), np).T

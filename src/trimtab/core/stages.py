@@ -16,6 +16,8 @@ from .errors import ModelError
 from .table import Table
 from .tape import OPERATIONS, Tape, chunks
 
+_LONG, _MOST_ATOMS = 600, 4096
+
 
 class Stage(NamedTuple):
     """op(weights @ values[sources] + bias), with one block of rows for each argument."""
@@ -67,6 +69,28 @@ _OTHERS: dict[Any, Any] = OPERATIONS | {
     "relu": lambda xp, a: xp.maximum(a, 0.0),
     "where": lambda xp, test, a, b, _: OPERATIONS["where"](xp, test, a, b),
 }
+
+
+def is_wide(tape: Tape) -> bool:
+    """Whether it is long, but in few stages, as a network or a series is. It is then far quicker in stages."""
+    if len(tape.nodes) < _LONG or not fits(tape):
+        return False
+    atoms = collapse(tape)
+    return 8 * max(atoms.depth) < len(atoms.definitions) and all(op != "where" for op, _ in atoms.definitions)
+
+
+def fits(tape: Tape) -> bool:
+    """Whether `Staged` is small enough. Its matrices may grow as the square of the nonlinear operations."""
+    return len(collapse(tape).definitions) <= _MOST_ATOMS
+
+
+def evaluate(tape: Tape, inputs: Sequence[Any], xp: Any) -> Any:
+    """`Tape.evaluate`, a stage at a time. A value that is undefined spoils all the outputs."""
+    values = xp.stack(inputs)
+    for stage in stages(tape):
+        args = stage.weights @ values[np.array(stage.sources)] + stage.bias[..., None]
+        values = xp.concatenate([values, _OTHERS.get(stage.op, stage.op)(xp, *args)])
+    return values[-len(tape.outputs) :]
 
 
 def _in_place(op: str | Table) -> Callable[[Floats, Floats], Any]:

@@ -14,7 +14,7 @@ from ..core.algebra import with_last_fixed
 from ..core.arrays import Floats, positive, rows, side_by_side, whole
 from ..core.errors import ProblemError
 from ..core.sampling import spread
-from ..core.stages import Staged
+from ..core.stages import Staged, fits, is_wide
 from ..core.symbols import Recorder, Symbol, build
 from ..core.tape import Tape
 from ..core.tracing import compare, trace
@@ -22,7 +22,6 @@ from . import arguments
 from .shown import Shown
 
 MAX_STATES, MAX_INPUTS, MAX_SUBSTEPS = 32, 8, 1024
-_STAGED = 4000  # operations, up to which one state is stepped in stages. Their matrices grow as its square
 MAX_CONSTANTS = 6  # parameters and setpoints together
 
 Names = int | Sequence[str]
@@ -223,18 +222,22 @@ class Plant(Shown):
         """`step` on batches that are already checked. Each row of u ends with p."""
         if self.substeps is None:
             return self._advance_until_settled(x, u)
-        if len(x) == 1 and len(self.substep.nodes) <= _STAGED:
+        if len(x) == 1 and self._staged:
             state, held = x[0].tolist(), u[0].tolist()
             for _ in range(self.substeps):
                 state = self._staged.one(state + held)
             return np.array([state])
         for _ in range(self.substeps):
-            x = self.substep(np.hstack([x, u]))
+            x = self._on_batches(np.hstack([x, u]))
         return x
 
     @cached_property
-    def _staged(self) -> Staged:
-        return Staged(self.substep)
+    def _staged(self) -> Staged | None:
+        return Staged(self.substep) if fits(self.substep) else None
+
+    @cached_property
+    def _on_batches(self) -> Staged | Tape:
+        return (is_wide(self.substep) and self._staged) or self.substep
 
     @np.errstate(all="ignore")
     def _advance_until_settled(self, x: Floats, u: Floats) -> Floats:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..core import stages
 from ..core.tape import Tape
 from ..core.xla import stored
 from .bellman import System
@@ -52,6 +53,8 @@ class _Jax:
 
     def run(self, tape: Tape, inputs: list[Array]) -> Array:
         """With each large shared expression stored, or XLA would compute it again for every reader."""
+        if stages.is_wide(tape):  # XLA takes about 30 ms to compile each operation and its derivatives
+            return stages.evaluate(tape, inputs, self)
         readers = Counter(i for reads in (*(node.args for node in tape.nodes), tape.outputs) for i in set(reads))
         sizes, keep = [0] * tape.inputs, {}
         for index, node in enumerate(tape.nodes, tape.inputs):
