@@ -18,6 +18,7 @@ import tempfile
 import time
 import timeit
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import jax
@@ -44,7 +45,8 @@ ARITHMETIC = {"add", "sub", "mul", "div", "sqrt", "integer_pow"}
 
 def pin(cores):
     for thread in os.listdir("/proc/self/task"):
-        os.sched_setaffinity(int(thread), cores)
+        with suppress(ProcessLookupError):  # it has just ended
+            os.sched_setaffinity(int(thread), cores)
 
 
 def peak():
