@@ -153,7 +153,6 @@ def certificates():
             "save": partial(tt.save, certificate, path),
             "load, and contains(x)": lambda: tt.load(path).contains(x[0]),
             "load, and volume": lambda: tt.load(path).volume,
-            "contains(x)": lambda: certificate.contains(x[0]),
             "contains, 100,000 states": partial(certificate.contains, x),
             "export_c": count < 10**8 and (lambda: tt.export_c(certificate, tempfile.mkdtemp(dir=FOLDER), name="law")),
         }
