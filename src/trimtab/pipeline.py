@@ -31,7 +31,7 @@ from .synthesis.solve import Law, learn, set_up
 
 _LEARNING, _LEARNING_AT_MOST = 0.45, 0.7  # shares of `seconds`: as planned, and before LQR is proved instead
 _REPAIRING = 5.0  # seconds kept back for mending the critic
-_ENOUGH = 0.01  # with no `seconds`: the last 1% of a region would take four times as long as the rest
+_ENOUGH = 0.01  # above one state, the last 1% of a region takes several times as long as the rest
 _AT_ONCE = 1e-9  # seconds: only the neighbourhood of the goal is proved
 _UNLEARNED = "This certificate is for the starting law."
 
@@ -78,7 +78,9 @@ def design(
     repairing = _REPAIRING if seconds is None or seconds >= 20 * _REPAIRING else 0
     left = seconds and max(began + seconds - repairing - time.monotonic(), _AT_ONCE)
     settings: Any = {"executor": executor, "checkpoint": checkpoint, "progress": progress}
-    certificate = certify(controller, **settings | ({"seconds": left} if seconds else {"enough": _ENOUGH}))
+    if seconds is None and len(problem.flat.goal) > 1:
+        settings["enough"] = _ENOUGH
+    certificate = certify(controller, seconds=left, **settings)
     if (
         repairing
         and controller is not first

@@ -122,9 +122,8 @@ def test_arb_alone_catches_what_the_fast_prover_would_let_through(name, monkeypa
         tt.recheck(FALSE[name](certificate()), samples="all")
 
 
-def test_everything_in_arb(monkeypatch):
-    monkeypatch.setattr(certify_module, "_ENOUGH", 0.05)
-    result = tt.recheck(tt.certify(certificate().controller), samples="all")
+def test_everything_in_arb():
+    result = tt.recheck(tt.certify(certificate().controller, enough=0.05), samples="all")
     assert result.in_arb == result.cells > 10
 
 
