@@ -46,12 +46,20 @@ def test_the_trim_and_the_gain_follow_the_parameter_and_the_setpoint(tank_law):
     assert tank_law.problem.at({"valve": 0.45}, setpoint={"level": 4}).trim == pytest.approx(0.9)
 
 
+def test_the_law_for_one_value_has_the_exact_trim_and_converges(tank_law):
+    controller = tank_law.at(0.45, setpoint=7)
+    assert controller.problem.trim == pytest.approx(0.45 * 7**0.5, rel=1e-12)
+    assert tt.certify(controller, seconds=1e-9).contains(7.001)
+    with pytest.raises(tt.ProofError, match="not an equilibrium"):
+        tt.certify(tt.lqr(controller.problem.changed(trim=controller.problem.trim + 1e-6)), seconds=1e-9)
+
+
 def test_every_way_to_give_the_constants_gives_one_input(tank_law):
     expected = tank_law(np.array([3.0]), np.array([0.45]), setpoint=np.array([7.0]))
     for x, p, setpoint in ([3], 0.45, 7), (3, [0.45], (7,)), (3.0, {"valve": 0.45}, {"level": 7}):
         assert tank_law(x, p, setpoint=setpoint) == pytest.approx(expected, rel=1e-14)
     assert tank_law([[3], [3]], 0.45, setpoint=[7, 7]) == pytest.approx(np.array([expected] * 2), rel=1e-14)
-    assert tank_law.at(0.45, setpoint=7)([3]) == pytest.approx(expected, rel=1e-14)
+    assert tank_law.at(0.45, setpoint=7)([3]) == pytest.approx(expected, rel=1e-6)
     assert 3 - 1e-14 < tank_law([1], 0.6, setpoint=8) <= 3 and 0 <= tank_law([9], 0.4, setpoint=2) < 1e-14
 
 

@@ -1,10 +1,78 @@
-"""Sampled checks that a problem is what its author meant. No proof relies on them."""
+"""Checks that a problem is what its author meant. Where they sample, no proof relies on them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..core.arrays import Floats, named
 from ..core.errors import ProblemError
+from ..core.tape import Tape
+from . import arguments
+from .arguments import LARGEST
 from .plant import Plant
+
+if TYPE_CHECKING:
+    from .problem import Problem
+
+
+def check_boxes(problem: Problem) -> None:
+    for i, name in enumerate(problem.plant.states):
+        (low, high), (floor, ceiling) = problem.domain[i], problem.x_bounds[i]
+        if max(-low, high) > LARGEST:
+            raise ProblemError(f"{name} is unbounded. Pass domain=, a finite box to learn and prove on.")
+        if low < floor or high > ceiling:
+            raise ProblemError(f"The domain of {name}, ({low:g}, {high:g}), goes outside its x_bounds.")
+        if i in problem.periodic and (low, high) != (floor, ceiling):
+            raise ProblemError(f"{name} is periodic, so its x_bounds and domain must both be one period.")
+    check_goal(problem, problem.goal)
+
+
+def check_goal(problem: Problem, goal: Floats) -> None:
+    for i, (name, (low, high)) in enumerate(zip(problem.plant.states, problem.domain, strict=True)):
+        if i in problem.periodic:
+            if not low <= goal[i] <= high:
+                raise ProblemError(f"The goal has {name} = {goal[i]:g}, outside ({low:g}, {high:g}).")
+        elif not low < goal[i] < high:
+            raise ProblemError(
+                f"The goal has {name} = {goal[i]:g}, which is not strictly inside its limits "
+                f"({low:g}, {high:g}). Pass goal=, or widen the bounds."
+            )
+    if problem.constraints and not ((values := problem.constraints(goal[None])[0]) < 0).all():
+        raise ProblemError(f"Each constraint must be below 0 at the goal, but they give {values.tolist()}.")
+
+
+def check_extension(problem: Problem) -> None:
+    if isinstance(problem.Q, Tape) and problem.extension.moves[: len(problem.goal)].any():
+        raise ProblemError("A function Q cannot follow a goal that moves. Give Q as a matrix.")
+    if problem.flat is not problem and not problem.flat.constants:
+        check_residual(problem.flat)
+
+
+def check_residual(problem: Problem) -> None:
+    if not (problem.residual <= problem.rounding_level).all():
+        raise ProblemError(
+            "The goal is not an equilibrium of the sampled model, even to rounding: a step may move it by "
+            f"{named(problem.plant.states, problem.residual)}."
+        )
+
+
+def check_cost(problem: Problem, states: Floats) -> None:
+    """The least stage cost over all inputs must not be negative."""
+    if isinstance(problem.Q, Tape):
+        costs = problem.Q(states)[:, 0]
+        size = np.median(np.nan_to_num(np.abs(costs))) + 1e-300
+        if (wrong := ~(costs >= -1e-9 * size)).any():
+            at = int(wrong.argmax())
+            raise ProblemError(f"Q must not be negative, but is {costs[at]:.4g} at {states[at].tolist()}.")
+        if not problem.cost_residual <= 1e-11 * size or not np.isfinite(problem.quadratic_cost).all():
+            raise ProblemError(
+                "Q must be 0 at the goal, and grow no faster than a quadratic near it. It is a function "
+                f"of x, not of x - goal, and gives {problem.Q(problem.goal[None])[0, 0]:.4g} there."
+            )
+    if problem.N.any() and arguments.least_eigenvalue(problem.quadratic_cost) < -arguments.ROUNDING:
+        raise ProblemError("N is too large: the joint cost [[Q, N], [N', R]] is indefinite.")
 
 
 def check_invertible(plant: Plant, points: Floats, home: Floats) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property, partial, wraps
 from typing import Any
 
@@ -27,7 +28,7 @@ from .observer import Observer
 from .observer import observer as designed_observer
 from .plant import Plant, Ranges
 from .riccati import Linear
-from .schedule import Constants, Schedule
+from .schedule import TOO_FAR, Constants, Schedule
 from .shown import Shown
 from .uncertainty import Uncertainty, spelled_out
 
@@ -105,7 +106,7 @@ class Problem(Shown):
         goal_of, trim_of = constants.goal(goal), constants.recorded(trim, m, "trim") if callable(trim) else None
         goal = constants.middle_of(goal_of, "the goal") if goal_of else goal
         self.goal = np.zeros(n) if goal is None else vector(goal, n, "goal")
-        self._check_boxes()
+        checks.check_boxes(self)
         trim = constants.middle_of(trim_of, "the trim") if trim_of else trim
         given = None if trim is None else vector(trim, m, "trim")
         self.trim = equilibrium.find_trim(plant.nominal, self.goal, given, self.u_bounds, self.x_scale)
@@ -119,11 +120,11 @@ class Problem(Shown):
         for index in self.periodic:
             checks.check_periodic(plant, index, self.domain, self.goal, points)
         self.plant = self.integrated(plant)
-        self._check_residual()
-        self._check_cost(points[:, :n])
+        checks.check_residual(self)
+        checks.check_cost(self, points[:, :n])
         self.schedule = constants.schedule(self, goal_of, trim_of)
         self.integrators, self.observer = integrators(self, integrate), designed_observer(self, observer)
-        self._check_extension()
+        checks.check_extension(self)
         self._freeze()
 
     STORED = (
@@ -148,10 +149,10 @@ class Problem(Shown):
         for name, matrix in ("Q", self.Q), ("R", self.R):
             if not isinstance(matrix, Tape):
                 arguments.weight(matrix, len(matrix), name, definite=name == "R")
-        self._check_boxes()
-        self._check_residual()
-        self._check_cost(self.checked_points[:, : len(self.goal)])
-        self._check_extension()
+        checks.check_boxes(self)
+        checks.check_residual(self)
+        checks.check_cost(self, self.checked_points[:, : len(self.goal)])
+        checks.check_extension(self)
 
     def __reduce__(self) -> Any:
         if self.finer:
@@ -178,9 +179,11 @@ class Problem(Shown):
         constants, n = self.extension.one_constants(p, setpoint), len(self.goal)
         targets, p = self.extension.targets_at(np.array([constants]))[0], constants[: len(self.plant.parameters)]
         observer = self.observer and self.observer._replace(step=with_last_fixed(self.observer.step, p))
-        return self.changed(
-            plant=self.plant.at(p), goal=targets[:n], trim=targets[n:], schedule=None, observer=observer
-        )
+        plant, goal, trim = self.plant.at(p), targets[:n], targets[n:]
+        with suppress(ProblemError):  # a fitted trim is only close, and an ordinary problem's must be exact
+            exact = equilibrium.find_trim(plant, goal, None, self.u_bounds, self.x_scale, trim)
+            trim = exact if (np.abs(exact - trim) <= 2 * TOO_FAR * self.input_scale).all() else trim
+        return self.changed(plant=plant, goal=goal, trim=trim, schedule=None, observer=observer)
 
     def _freeze(self) -> None:
         for value in vars(self).values():
@@ -210,63 +213,10 @@ class Problem(Shown):
             return self.finer()
         return self.plant.with_substeps(4 * (self.plant.substeps or 1)) if self.plant.is_continuous else None
 
-    def _check_boxes(self) -> None:
-        for i, name in enumerate(self.plant.states):
-            (low, high), (floor, ceiling) = self.domain[i], self.x_bounds[i]
-            if max(-low, high) > LARGEST:
-                raise ProblemError(f"{name} is unbounded. Pass domain=, a finite box to learn and prove on.")
-            if low < floor or high > ceiling:
-                raise ProblemError(f"The domain of {name}, ({low:g}, {high:g}), goes outside its x_bounds.")
-            if i in self.periodic and (low, high) != (floor, ceiling):
-                raise ProblemError(f"{name} is periodic, so its x_bounds and domain must both be one period.")
-        self.check_goal(self.goal)
-
-    def check_goal(self, goal: Floats) -> None:
-        for i, (name, (low, high)) in enumerate(zip(self.plant.states, self.domain, strict=True)):
-            if i in self.periodic:
-                if not low <= goal[i] <= high:
-                    raise ProblemError(f"The goal has {name} = {goal[i]:g}, outside ({low:g}, {high:g}).")
-            elif not low < goal[i] < high:
-                raise ProblemError(
-                    f"The goal has {name} = {goal[i]:g}, which is not strictly inside its limits "
-                    f"({low:g}, {high:g}). Pass goal=, or widen the bounds."
-                )
-        if self.constraints and not ((values := self.constraints(goal[None])[0]) < 0).all():
-            raise ProblemError(f"Each constraint must be below 0 at the goal, but they give {values.tolist()}.")
-
-    def _check_extension(self) -> None:
-        if isinstance(self.Q, Tape) and self.extension.moves[: len(self.goal)].any():
-            raise ProblemError("A function Q cannot follow a goal that moves. Give Q as a matrix.")
-        if self.flat is not self and not self.flat.constants:
-            self.flat._check_residual()
-
-    def _check_residual(self) -> None:
-        if not (self.residual <= self._rounding_level).all():
-            raise ProblemError(
-                "The goal is not an equilibrium of the sampled model, even to rounding: a step may move it by "
-                f"{named(self.plant.states, self.residual)}."
-            )
-
     @property
-    def _rounding_level(self) -> Floats:
+    def rounding_level(self) -> Floats:
         sizes = equilibrium.term_sizes(self.plant.nominal, self.goal, self.trim, self.x_scale)
         return equilibrium.ROUNDING_LEVEL * sizes
-
-    def _check_cost(self, states: Floats) -> None:
-        """The least stage cost over all inputs must not be negative."""
-        if isinstance(self.Q, Tape):
-            costs = self.Q(states)[:, 0]
-            size = np.median(np.nan_to_num(np.abs(costs))) + 1e-300
-            if (wrong := ~(costs >= -1e-9 * size)).any():
-                at = int(wrong.argmax())
-                raise ProblemError(f"Q must not be negative, but is {costs[at]:.4g} at {states[at].tolist()}.")
-            if not self.cost_residual <= 1e-11 * size or not np.isfinite(self.quadratic_cost).all():
-                raise ProblemError(
-                    "Q must be 0 at the goal, and grow no faster than a quadratic near it. It is a function "
-                    f"of x, not of x - goal, and gives {self.Q(self.goal[None])[0, 0]:.4g} there."
-                )
-        if self.N.any() and arguments.least_eigenvalue(self.quadratic_cost) < -arguments.ROUNDING:
-            raise ProblemError("N is too large: the joint cost [[Q, N], [N', R]] is indefinite.")
 
     @property
     def disturbances(self) -> tuple[Floats, Floats, Floats]:
@@ -371,7 +321,7 @@ class Problem(Shown):
     @property
     def drifts(self) -> bool:
         """Whether the goal is not shown to be an equilibrium, to rounding, for all of the constants at once."""
-        return bool(self.constants) and not (self._goal_step <= self._rounding_level).all()
+        return bool(self.constants) and not (self._goal_step <= self.rounding_level).all()
 
     @_constant
     def _goal_step(self) -> Floats:

@@ -17,13 +17,14 @@ from ..core.symbols import Recorder, Symbol, build
 from ..core.tape import Tape
 from ..core.tracing import compare, trace
 from . import arguments
+from .checks import check_goal
 from .equilibrium import find_trim
 from .plant import MAX_CONSTANTS, Plant
 
 if TYPE_CHECKING:
     from .problem import Problem
 
-_CLOSE, _TOO_FAR = 1e-8, 1e-4  # a fitted trim's error, in half-ranges of the input
+_CLOSE, TOO_FAR = 1e-8, 1e-4  # a fitted trim's error, in half-ranges of the input
 _MOST_TERMS, _MOST_DEGREE = 70, 16
 
 
@@ -103,7 +104,7 @@ class Constants(NamedTuple):
     def _trim(self, problem: Problem, place: Floats, goal: Floats, given: Floats | None) -> Floats:
         plant = self.plant.at(place[: len(self.plant.parameters)])
         try:
-            problem.check_goal(goal)
+            check_goal(problem, goal)
             return find_trim(plant, goal, given, problem.u_bounds, problem.x_scale, problem.trim)
         except ProblemError as error:
             raise ProblemError(
@@ -118,7 +119,7 @@ class Constants(NamedTuple):
             weights, errors = polynomials.fitted(points, trims - problem.trim, degree)
             if (errors <= _CLOSE * scale).all() or math.comb(count + degree + 1, count) > _MOST_TERMS:
                 break
-        if (errors > _TOO_FAR * scale).any():
+        if (errors > TOO_FAR * scale).any():
             worst = int((errors / scale).argmax())
             raise ProblemError(
                 f"The trim of {problem.plant.inputs[worst]} is not smooth enough over these ranges: the best "

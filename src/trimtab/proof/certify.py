@@ -13,6 +13,7 @@ from ..core.errors import ProblemError, ProofError
 from ..core.progress import Progress, silent
 from ..core.sampling import spread
 from ..core.xla import on_cpu
+from ..model.checks import check_residual
 from ..model.controller import Controller
 from ..model.evaluation import integration_error, settling_steps
 from ..model.simulation import check_controller
@@ -69,6 +70,8 @@ def certify(
 def _first_layer(controller: Controller) -> tuple[Ellipsoid, Floats | None]:
     """An ellipsoid whose share is inf is only a shape, from which the loop has yet to be shown to return."""
     problem = controller.problem
+    if not problem.constants:
+        check_residual(problem)
     if problem.uncertainty:
         return disturbed_shape(controller), None
     if not problem.constants:

@@ -46,7 +46,7 @@ class Tree:
         return np.cumsum(self.axes >= 0, dtype=np.int32) - 1
 
     @cached_property
-    def _rows(self) -> Ints:
+    def bound_rows(self) -> Ints:
         """Each node's row of `bounds`, or -1 if it has none or is an unproved leaf."""
         rows = np.full(len(self.axes), -1, np.int32)
         rows[self.priced] = np.arange(len(self.priced))
@@ -60,8 +60,8 @@ class Tree:
 
     def proofs(self, nodes: Ints) -> tuple[Bools, Floats]:
         """Which of these nodes are proved leaves, and the bounds of those."""
-        proved = (self.axes[nodes] < 0) & (self._rows[nodes] >= 0)
-        return proved, self.bounds[self._rows[nodes[proved]]]
+        proved = (self.axes[nodes] < 0) & (self.bound_rows[nodes] >= 0)
+        return proved, self.bounds[self.bound_rows[nodes[proved]]]
 
     def cells(self) -> Iterator[tuple[Floats, Floats]]:
         """The proven boxes and their bounds, some thousands at a time."""
@@ -84,7 +84,7 @@ class Tree:
         while waiting:
             node, cell = waiting.pop()
             if (axis := int(self.axes[node])) < 0:
-                if self._rows[node] < 0:
+                if self.bound_rows[node] < 0:
                     return False
                 continue
             (low, high), first = cell[axis], 2 * int(self._splits[node]) + 1
@@ -111,7 +111,7 @@ class Tree:
             above = points.take(at) >= cut
             lows[at], highs[at] = np.where(above, cut, low), np.where(above, high, cut)
             nodes = 2 * self._splits.take(nodes) + 1 + above
-        rows, result = self._rows[leaves], np.full(len(e), np.inf)
+        rows, result = self.bound_rows[leaves], np.full(len(e), np.inf)
         proved = rows >= 0
         bounds = self.bounds[rows[proved]]
         result[proved] = bounds[:, 0] + (bounds[:, 1:] * e[proved]).sum(axis=1)

@@ -73,7 +73,7 @@ class _Pruning:
     """The subtree of the most volume for its count of cuts. Arrays run over the nodes, a level at a time."""
 
     def __init__(self, tree: Tree, most_halvings: Ints) -> None:
-        self.axes, self.whole = tree.axes, (tree.axes < 0) & (tree._rows >= 0)
+        self.axes, self.whole = tree.axes, (tree.axes < 0) & (tree.bound_rows >= 0)
         self.levels: list[tuple[Ints, slice]] = []  # a level's cut nodes, and all their halves
         self.usable = np.zeros(len(tree.axes), bool)
         level, halvings = slice(0, 1), np.zeros((1, len(tree.box)), np.int16)
