@@ -22,7 +22,7 @@ def kernel(path):
 
     import trimtab as tt
     from trimtab.proof.atlas import Atlas
-    from trimtab.proof.paving import try_boxes
+    from trimtab.proof.cells import try_boxes
     from trimtab.proof.search import running
 
     certificate = tt.load(path)
@@ -30,11 +30,11 @@ def kernel(path):
     errors = np.random.default_rng(0).uniform(*problem.box.T, (10**6, len(problem.goal)))
     errors = errors[certificate.contains(problem.goal + errors)]
     boxes, chart = errors[..., None] + np.diff(problem.box) * [-1, 1] / 128, Atlas.blank(problem.box)
-    rates = []
+    rates, steps = [], certificate.effort.longest_run
     with running(certificate.controller, target, None) as run:
         for _ in range(6):
             tried, work, began = np.resize(boxes, (run.round_size, *problem.box.shape)), run.work, time.monotonic()
-            try_boxes(problem, tried, target, chart, run, certificate.effort.longest_run)
+            try_boxes(tried, problem.error_doubt, target.level, lambda cells: run(cells, chart, steps))
             rates.append((run.work - work) / (time.monotonic() - began))
     return {"million cell-steps a second": np.median(rates[1:]) / 1e6}
 

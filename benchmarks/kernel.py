@@ -19,6 +19,7 @@ import time
 import timeit
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -31,9 +32,9 @@ from trimtab.core.stages import stages
 from trimtab.model.evaluation import settling_steps
 from trimtab.proof import pilots, tube
 from trimtab.proof.atlas import Atlas
+from trimtab.proof.cells import try_boxes
 from trimtab.proof.goal import prove_near_goal
 from trimtab.proof.kernel import Outcome
-from trimtab.proof.paving import try_boxes
 from trimtab.proof.search import running
 
 CORES = sorted(os.sched_getaffinity(0))[:2]
@@ -160,13 +161,14 @@ def measure(path, peers, most_flops):
         starts = np.random.default_rng(0).uniform(*problem.box.T, (4096, n))
         flown = pilots.fly(controller, starts, target, 2 * settling, run)
         centres, most_steps = starts[flown.home], 3 * int(flown.steps[flown.home].max()) // 2
+        follow = partial(run, chart=Atlas.blank(problem.box), most_steps=most_steps)
 
         def boxes(depth, count):
             return np.resize(centres, (count, n))[..., None] + 0.5 ** (depth / n) * np.outer(problem.x_scale, [-1, 1])
 
         def prove(boxes):
             wall, cpu = time.perf_counter(), time.process_time()
-            results, _ = try_boxes(problem, boxes, target, Atlas.blank(problem.box), run, most_steps)
+            results, _ = try_boxes(boxes, problem.error_doubt, target.level, follow)
             wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
             return {"landed": results.outcome == Outcome.LANDED, "steps": results.steps, "wall": wall, "cpu": cpu}
 

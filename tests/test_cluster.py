@@ -15,23 +15,28 @@ import trimtab as tt
 from trimtab.cli import app
 from trimtab.proof import crew, kernel
 from trimtab.proof.atlas import Atlas
-from trimtab.proof.paving import try_boxes
-from trimtab.proof.search import running
+from trimtab.proof.cells import try_boxes
+from trimtab.proof.search import Runner, running
 
 
 @pytest.fixture(scope="module")
 def alone():
-    return tt.certify(saturated())
+    """Tasks are made so small that even this proof sends out subtrees."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Runner, "task_work", 4)
+        patch.setattr(Runner, "task_roots", 2)
+        yield tt.certify(saturated())
 
 
 class Wire(Executor):
     """Pickles each task, to one worker that may lose its memory."""
 
     def __init__(self, forgets=False):
-        self.forgets, self.carried = forgets, []
+        self.forgets, self.carried, self.jobs = forgets, [], set()
 
     def submit(self, function, task):
         self.carried += [type(parcel).__name__ for parcel in task.carried]
+        self.jobs.add(task.question[0].__name__)
         if self.forgets:
             crew._held.clear()
         (future := Future()).set_result(function(pickle.loads(pickle.dumps(task))))
@@ -40,7 +45,7 @@ class Wire(Executor):
 
 def test_the_loop_is_sent_once_unless_a_worker_lacks_it(alone):
     assert same_proof(tt.certify(saturated(), executor=(wire := Wire())), alone)
-    assert wire.carried.count("_Parcel") == 1
+    assert wire.carried.count("_Parcel") == 1 and wire.jobs == {"follow", "grow_alone"}
     assert same_proof(tt.certify(saturated(), executor=Wire(forgets=True)), alone)
 
 
@@ -66,7 +71,7 @@ def test_a_round_spreads_over_all_the_workers_that_there_are(alone, monkeypatch)
     with ThreadPoolExecutor(12) as pool, running(alone.controller, alone.ellipsoid, pool) as run:
         for _ in range(5):
             threads.clear()
-            try_boxes(problem, boxes, alone.ellipsoid, Atlas.blank(problem.box), run, 50)
+            try_boxes(boxes, 0, alone.ellipsoid.level, lambda cells: run(cells, Atlas.blank(problem.box), 50))
     assert len(threads) == 12 and len(set(threads)) > 6
 
 

@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 
-from trimtab.proof import frontier, kernel, search
+from trimtab.proof import frontier
 from trimtab.proof.atlas import Atlas
 from trimtab.proof.frontier import Frontier, Open
-from trimtab.proof.rows import ahead, by_rows
-from trimtab.proof.search import Runner
+from trimtab.proof.rows import by_rows
 
 
 def cells(nodes):
@@ -42,14 +41,6 @@ def test_chunks_of_rows_come_back_in_order():
     x = np.arange(100.0)
     total, same = by_rows(lambda a, b: (a + b.size, b), x, cells(x), size=7)
     assert np.array_equal(total, x + (1.5 + np.sin(x))) and all(map(np.array_equal, same, cells(x)))
-
-
-@pytest.mark.parametrize("count", [1, 7, 8, 100])
-def test_a_gpus_parts_of_a_round_hold_each_cell_once_and_fit_a_task(count, monkeypatch):
-    monkeypatch.setattr(search, "on_cpu", lambda: False)
-    monkeypatch.setattr(kernel, "capacity", lambda loop: 7)
-    parts = list(ahead(lambda part: np.arange(count)[part], Runner(None, None).parts(count)))
-    assert np.array_equal(np.concatenate(parts), np.arange(count)) and all(0 < len(part) <= 7 for part in parts)
 
 
 def test_a_chart_is_redrawn_only_after_enough_work():

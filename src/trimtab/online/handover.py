@@ -1,6 +1,7 @@
 """Proofs that a new law may take over from the states that the plant is about to visit."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +12,11 @@ from ..model.controller import Controller
 from ..model.evaluation import settling_steps
 from ..model.rollout import run_home
 from ..proof.atlas import Atlas
+from ..proof.cells import try_boxes
 from ..proof.crew import Crew
 from ..proof.ellipsoid import Ellipsoid
 from ..proof.goal import prove_near_goal
 from ..proof.kernel import Outcome
-from ..proof.paving import try_boxes
 from ..proof.search import Runner
 from ..proof.tube import Loop
 
@@ -50,10 +51,8 @@ def prove_handover(controller: Controller, expected: Floats) -> Handover:
     if not len(boxes):
         return Handover(controller, ellipsoid, boxes, np.zeros((0, len(problem.goal) + 1)))
     with ThreadPoolExecutor(1) as thread:  # the other cores are left to the control loop
-        run, most_steps = (
-            Runner(Loop.of(controller, ellipsoid), Crew(thread, 1)),
-            int(runs.steps[runs.home].max()) + settling,
-        )
-        results, bounds = try_boxes(problem, boxes, ellipsoid, Atlas.blank(problem.box), run, most_steps)
+        run = Runner(Loop.of(controller, ellipsoid), Crew(thread, 1))
+        follow = partial(run, chart=Atlas.blank(problem.box), most_steps=int(runs.steps[runs.home].max()) + settling)
+        results, bounds = try_boxes(boxes, problem.error_doubt, ellipsoid.level, follow)
     landed = results.outcome == Outcome.LANDED
     return Handover(controller, ellipsoid, boxes[landed], bounds[landed])

@@ -17,6 +17,7 @@ from ..model.checks import check_residual
 from ..model.controller import Controller
 from ..model.evaluation import integration_error, settling_steps
 from ..model.simulation import check_controller
+from ..synthesis.scheme import FEW_STATES
 from . import pilots
 from .certificate import Certificate, Effort
 from .checkpoint import Log, Place, logging
@@ -24,7 +25,7 @@ from .ellipsoid import Ellipsoid
 from .goal import prove_near_goal
 from .ladder import climb, has_ladder
 from .ledger import Ledger
-from .paving import FEW_STATES, Paving, room
+from .paving import Paving, room
 from .ranges import prove_for_ranges
 from .search import Runner, running
 from .settling import disturbed_shape, prove_settling
@@ -158,23 +159,23 @@ class _Search:
             self._briefly(raise_level(problem, self.ellipsoid, run, settling))
         self.pilots = flown = pilots.fly(self.controller, pilots.starts(problem), self.ellipsoid, 2 * settling, run)
         self.longest = int(flown.steps[flown.home].max(initial=self.longest))
-        paving = Paving(problem, self.ellipsoid, flown, run, 3 * self.longest // 2 + settling, self.ledger)
+        most_steps = 3 * self.longest // 2 + settling
+        paving = Paving(problem, self.ellipsoid, flown, run, most_steps, self.ledger)
         if has_ladder(problem):
-            self._briefly(climb(problem, self.ellipsoid, paving.atlas, run, paving.most_steps))
+            self._briefly(climb(problem, self.ellipsoid, paving.atlas, run, most_steps))
         if self.inherited:
             self.progress("Proving", self._spent(self.started), "reading the cells")
             paving.adopt(self.inherited)
             self.inherited = None
-        for _ in paving.rounds():
+        for _ in paving.steps():
             self.growth.append((self.earlier_work + run.work, paving.proved_share))
             self.progress("Proving", self._spent(self.started), f"{paving.proved_share:.2%} of the box")
-            little_left = not paving.frontier.has_wanted and paving.frontier.gain <= enough * paving.proved_share
-            if little_left and not run.log.replaying:
+            if paving.share_left <= enough * paving.proved_share and not run.log.replaying:
                 return "finished"
             if run.deadline is None and self._spent(self.started) >= 1 and not run.log.replaying:
                 return "work"
             run.check_time(_MERGING * self.ledger.splits)
-        return "memory" if len(paving.frontier) else "finished"
+        return "memory" if paving.share_left else "finished"
 
     def _briefly(self, rounds: Iterator[Ellipsoid]) -> None:
         compiled_at = None

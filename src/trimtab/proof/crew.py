@@ -1,4 +1,4 @@
-"""Dealing a round of cells to the workers of any executor. No result depends on how they are dealt."""
+"""Dealing work to the workers of any executor. No result depends on how it is dealt."""
 
 import os
 import pickle
@@ -8,8 +8,11 @@ import threading
 import time
 import zlib
 from collections.abc import Callable, Hashable
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from concurrent.futures import Executor, Future
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import jax
@@ -30,8 +33,8 @@ _held: dict[type, "_Parcel"] = {}  # in each worker's process: the last of each 
 class _Parcel:
     """Something heavy that many tasks need. It is packed once, and only if it leaves this process."""
 
-    def __init__(self, content: Any, name: str | None = None) -> None:
-        self.content, self.name = content, name or secrets.token_hex(16)
+    def __init__(self, content: Any) -> None:
+        self.content, self.name, self.trips = content, secrets.token_hex(16), 0
 
     @staticmethod
     def shrunk(content: Any) -> Any:
@@ -74,25 +77,38 @@ class _Rasters(_Parcel):
         return jax.device_put((gaps, cubes(highest, np.maximum), cubes(lowest, np.minimum)))
 
 
+@dataclass(eq=False)
+class Errand:
+    """job(loop, chart, *args), for some worker to do."""
+
+    job: Callable[..., Any]
+    loop: Loop
+    chart: Chart
+    args: tuple[Any, ...]
+    parcels: list[_Parcel] = field(default_factory=list)  # once it is started
+    answer: Any = None
+
+
 class _Task:
     """It names its parcels, and carries those that its worker is unlikely to hold."""
 
-    def __init__(self, needs: list[_Parcel], carried: list[_Parcel], *question: Any) -> None:
-        self.needs, self.carried, self.question = [(type(p), p.name) for p in needs], carried, question
+    def __init__(self, errand: Errand, carried: list[_Parcel]) -> None:
+        self.needs, self.carried = [(type(parcel), parcel.name) for parcel in errand.parcels], carried
+        self.question = errand.job, errand.chart._replace(gaps=None, highest=None, lowest=None), errand.args
         self.name = secrets.token_hex(16)  # Dask runs equal tasks only once
 
 
-def _follow(task: _Task) -> tuple[Hashable, float, Results | None]:
-    """Which worker this is, the seconds taken, and the results, or None if it lacks a parcel."""
+def _do(task: _Task) -> tuple[Hashable, float, Any]:
+    """Which worker this is, the seconds taken, and the answer, or None if it lacks a parcel."""
     worker, began = (socket.gethostname(), os.getpid(), threading.get_ident()), time.monotonic()
     at_hand = {parcel.name: parcel for parcel in (*task.carried, *_held.copy().values())}
     if any(name not in at_hand for _, name in task.needs):
         return worker, 0.0, None
     _held.update({kind: at_hand[name] for kind, name in task.needs})
     loop, (gaps, highest, lowest) = (at_hand[name].opened() for _, name in task.needs)
-    chart, *rest = task.question
-    results = kernel.follow(loop, chart._replace(gaps=gaps, highest=highest, lowest=lowest), *rest)
-    return worker, time.monotonic() - began, results
+    job, chart, args = task.question
+    answer = job(loop, chart._replace(gaps=gaps, highest=highest, lowest=lowest), *args)
+    return worker, time.monotonic() - began, answer
 
 
 class Crew:
@@ -102,48 +118,68 @@ class Crew:
         self.executor, self.size = executor, size or 1
         self._count_at, self._seconds_a_cell = np.inf if size else -np.inf, np.inf
         self._loop, self._rasters = _Parcel(None), _Rasters((None,) * 3)
+        self._out: dict[Future[Any], Errand] = {}
+        self._back: SimpleQueue[Future[Any]] = SimpleQueue()
+        self._workers: set[Hashable] = set()  # those that answered since the last round began
+        self._seconds = 0.0  # and the time that they took
+
+    def start(self, errand: Errand) -> None:
+        """Unless it is started already."""
+        if errand.parcels:
+            return
+        rasters = errand.chart.gaps, errand.chart.highest, errand.chart.lowest
+        if errand.loop is not self._loop.content:
+            self._loop = _Parcel(errand.loop)
+        if any(a is not b for a, b in zip(rasters, self._rasters.content, strict=True)):
+            self._rasters = _Rasters(rasters)
+        errand.parcels = [self._loop, self._rasters]
+        self._submit(errand, [parcel for parcel in errand.parcels if parcel.trips < max(self.size, len(self._workers))])
+
+    def _submit(self, errand: Errand, carried: list[_Parcel]) -> None:
+        for parcel in carried:
+            parcel.trips += 1
+        self._out[future := self.executor.submit(_do, _Task(errand, carried))] = errand
+        future.add_done_callback(self._back.put)
+
+    def finish(self, errand: Errand, tick: Callable[[], None]) -> Any:
+        """A started errand's answer. `tick` is called while it waits, and may raise."""
+        while errand.answer is None:
+            with suppress(Empty):
+                future = self._back.get(timeout=0.02)
+                done, (worker, seconds, answer) = self._out.pop(future), future.result()
+                self._workers.add(worker)
+                self._seconds, done.answer = self._seconds + seconds, answer
+                if answer is None:
+                    self._submit(done, done.parcels)
+            if errand.answer is None:
+                tick()
+        return errand.answer
+
+    def cancel(self) -> None:
+        for future in self._out:
+            future.cancel()
 
     def follow(
         self, loop: Loop, chart: Chart, cells: Cells, steps: tuple[int, int], tick: Callable[[], None]
     ) -> Results:
-        """`kernel.follow` for any number of cells. `tick` is called while it waits, and may raise."""
+        """`kernel.follow` for any number of cells."""
         count, counting = len(cells.centre), time.monotonic() >= self._count_at
         # A count may deal empty hands. They make new workers compile together, and not each in a round of its own.
         busy = _SPARE * self.size if counting else self._busy(count, kernel.lane_count(loop))
         tasks = busy * -(-count // (busy * kernel.capacity(loop)))
-        new, light = self._wrap(loop, chart), chart._replace(gaps=None, highest=None, lowest=None)
-        parcels = [self._loop, self._rasters]
-        waiting: dict[Future[Any], int] = {}
-
-        def deal(i: int, carried: list[_Parcel]) -> None:
-            hand = Cells(*(part[i::tasks] for part in cells))  # like cards, since neighbours take a similar time
-            waiting[self.executor.submit(_follow, _Task(parcels, carried, light, hand, *steps))] = i
-
-        workers, answers, seconds = set(), {}, 0.0
-        try:
-            for i in range(tasks):
-                deal(i, new if i < self.size else [])
-            while waiting:
-                for future in wait(waiting, timeout=0.02, return_when=FIRST_COMPLETED).done:
-                    i, (worker, taken, answer) = waiting.pop(future), future.result()
-                    workers.add(worker)
-                    seconds += taken
-                    if answer is None:
-                        deal(i, parcels)
-                    else:
-                        answers[i] = answer
-                if waiting:
-                    tick()
-        finally:
-            for future in waiting:
-                future.cancel()
+        hands = (Cells(*(part[i::tasks] for part in cells)) for i in range(tasks))  # neighbours take a similar time
+        errands = [Errand(kernel.follow, loop, chart, (hand, *steps)) for hand in hands]
+        self._workers, self._seconds = set(), 0.0
+        for errand in errands:
+            self.start(errand)
+        answers = [self.finish(errand, tick) for errand in errands]
         if self._count_at < np.inf:
-            self._seconds_a_cell = seconds / count
+            self._seconds_a_cell = self._seconds / count
         if counting:
-            self._count_at = time.monotonic() + _RECOUNT * (len(workers) <= self.size)
-            self.size = max(self.size, len(workers))
+            self._count_at = time.monotonic() + _RECOUNT * (len(self._workers) <= self.size)
+            self.size = max(self.size, len(self._workers))
         results = Results(*(np.empty((count, *part.shape[1:]), part.dtype) for part in answers[0]))
-        for i, answer in answers.items():
+        for i, answer in enumerate(answers):
             for whole, part in zip(results, answer, strict=True):
                 whole[i::tasks] = part
         return results
@@ -152,14 +188,3 @@ class Crew:
         """In k tasks, a round takes k * _TASK_COST + its work / k. So more workers than this would slow it."""
         best = np.sqrt(count * self._seconds_a_cell / _TASK_COST)
         return int(np.clip(best, 1, min(self.size, -(-count // lanes))))
-
-    def _wrap(self, loop: Loop, chart: Chart) -> list[_Parcel]:
-        """Returns the parcels that are new in this round."""
-        new, rasters = [], (chart.gaps, chart.highest, chart.lowest)
-        if loop is not self._loop.content:
-            self._loop = _Parcel(loop)
-            new.append(self._loop)
-        if any(a is not b for a, b in zip(rasters, self._rasters.content, strict=True)):
-            self._rasters = _Rasters(rasters)
-            new.append(self._rasters)
-        return new

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.arrays import Floats
 
-_SLOP = 2.0**-40
+_SLOP = 2.0**-40  # as `rules.ROUNDING`, which a saved certificate must do without, since it needs JAX
 
 
 class Ellipsoid(NamedTuple):

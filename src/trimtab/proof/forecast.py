@@ -3,7 +3,8 @@
 In six states the easiest tenth of a basin takes a thousandth of the work, and pilots are too sparse to find it.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,22 +15,25 @@ from ..core.arrays import Bools, Floats
 from ..core.xla import compiled_for_cpu
 from ..synthesis.networks import fresh_layers
 from ..synthesis.optimiser import Learner, descend, learner, realign
+from .cells import centres
+from .frontier import Open
 
 _WIDTH, _KEPT = 32, 200_000  # neurons a layer, and results remembered
 _BLOCKS, _STEPS, _BATCH = 12, 32, 256
 _CHUNK = 4096
+_FARSIGHT = 10  # halvings: no cell is put off for more, since its centre says little of the rest
 
 
-def _depth(layers: Any, z: Any, xp: Any) -> Any:
-    h = xp.tanh(2 * layers[0, :, : len(z)] @ z + layers[0, :, -1:])
-    h = xp.tanh(layers[1, :, :-1] @ h + layers[1, :, -1:])
+def _depth(layers: Any, z: Any, tanh: Callable[[Any], Any]) -> Any:
+    h = tanh(2 * layers[0, :, : len(z)] @ z + layers[0, :, -1:])
+    h = tanh(layers[1, :, :-1] @ h + layers[1, :, -1:])
     return 4 * (len(z) + layers[2, 0, :-1] @ h + layers[2, 0, -1])
 
 
 @compiled_for_cpu
 def _fitted(state: Learner, block: Any) -> Learner:
     def loss(layers: Array, z: Array, depths: Array, signs: Array) -> Array:
-        return jax.nn.softplus(signs * (_depth(layers, z, jnp) - depths)).mean()
+        return jax.nn.softplus(signs * (_depth(layers, z, jnp.tanh) - depths)).mean()
 
     def step(state: Learner, lesson: Any) -> tuple[Learner, None]:
         rate, *data = lesson
@@ -38,19 +42,40 @@ def _fitted(state: Learner, block: Any) -> Learner:
     return jax.lax.scan(step, state, block)[0]
 
 
-class Forecast:
+def _coarse(values: Any) -> Any:
+    """Sums of products of these are exact, so they come out the same however a worker's BLAS cuts them up."""
+    return np.rint(values * 256) / 256
+
+
+class Forecast(NamedTuple):
     """The depth in the tree at which a cell round each error is as likely to land as not."""
 
+    layers: Any
+    scale: Floats
+
+    def judged(self, cells: Open) -> Open:
+        z = _coarse(centres(cells.boxes) / self.scale).T.astype(np.float32)
+        chunks = np.array_split(z, 1 + len(cells.size) // _CHUNK, axis=1)
+        depths = np.concatenate([_depth(self.layers, chunk, lambda x: _coarse(np.tanh(x))) for chunk in chunks])
+        promise = 0.5 ** np.clip(0.9 * (depths + np.log2(cells.size)), 0, _FARSIGHT)
+        return cells._replace(promise=np.where(cells.covered, cells.promise, promise))
+
+
+def lessons(errors: Floats, depths: Floats, landed: Bools) -> Floats:
+    return np.c_[errors, depths, np.where(landed, 1, -1)].astype(np.float32)
+
+
+class Forecaster:
     def __init__(self, scale: Floats) -> None:
         self._scale, self._random = scale, np.random.default_rng(0)
         self._network = learner(fresh_layers(self._random, len(scale), _WIDTH, 2))
         self._first: list[Any] = []
         self._later: list[Any] = []
 
-    def note(self, errors: Floats, depths: Floats, landed: Bools) -> None:
-        self._later.append(np.c_[errors / self._scale, depths, np.where(landed, 1, -1)].astype(np.float32))
+    def note(self, lessons: Floats) -> None:
+        self._later.append(lessons / np.r_[self._scale, 1, 1].astype(np.float32))
 
-    def learn(self) -> None:
+    def learn(self) -> Forecast:
         """The first results are kept for good: they are spread evenly, and later ones are not."""
         results = np.concatenate(self._later)
         results = results[self._random.permutation(len(results))[:_KEPT]]
@@ -60,8 +85,4 @@ class Forecast:
             drawn = [pool[self._random.integers(len(pool), size=(_STEPS, _BATCH // 2))] for pool in pools]
             data = np.concatenate(drawn, axis=1).transpose(0, 2, 1)
             self._network = realign(_fitted(self._network, (rates, data[:, :-2], data[:, -2], data[:, -1])))
-
-    def __call__(self, errors: Floats) -> Floats:
-        z = (errors / self._scale).T.astype(np.float32)
-        chunks = np.array_split(z, 1 + len(errors) // _CHUNK, axis=1)
-        return np.concatenate([_depth(self._network.layers, chunk, np) for chunk in chunks]).astype(float)
+        return Forecast(_coarse(self._network.layers), self._scale)

@@ -7,7 +7,6 @@ import numpy as np
 
 from ..core.arrays import Bools, Floats, Ints
 from .rows import by_rows
-from .search import largest
 
 MOST_OPEN = 2_000_000  # this bounds the memory
 _KEPT = MOST_OPEN * 3 // 4  # when there are more
@@ -31,6 +30,11 @@ class Open(NamedTuple):
     def worth(self) -> Floats:
         """Near cells go first, since far ones can then land in them."""
         return np.where(self.wanted, np.inf, self.size * self.promise / (self.distance + 10) ** 1.5)
+
+
+def largest(scores: Floats, count: int) -> Ints:
+    """The indexes of the highest scores, in index order."""
+    return np.sort(np.argpartition(-scores, count)[:count]) if count < len(scores) else np.arange(len(scores))
 
 
 def _grown(array: np.ndarray, size: int) -> np.ndarray:

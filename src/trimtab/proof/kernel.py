@@ -6,6 +6,7 @@ not depend on its lane or its neighbours, so a search can be cut into tasks in a
 
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from enum import IntEnum
 from functools import cache
 from typing import Any, NamedTuple
@@ -204,7 +205,7 @@ def _padding(rows: int) -> Callable[[Cells], Cells]:
     )
 
 
-_COMPILING = threading.Lock()
+_ONE_AT_A_TIME = threading.Lock()
 
 
 def follow(loop: Loop, chart: Chart, cells: Cells, most_steps: int, least_steps: int = 0) -> Results:
@@ -220,6 +221,7 @@ def follow(loop: Loop, chart: Chart, cells: Cells, most_steps: int, least_steps:
 
     padded = Cells(*map(filled, cells))
     padded = padded if on_cpu() else _padding(full)(padded)
-    with _COMPILING:  # a call with no work, so that threads do not each compile the kernel
-        _follow(loop, chart, padded, 0, steps)
-    return Results(*(np.asarray(part)[:count] for part in _follow(loop, chart, padded, count, steps)))
+    with _ONE_AT_A_TIME:
+        _follow(loop, chart, padded, 0, steps)  # no work, so that threads do not each compile the kernel
+    with nullcontext() if on_cpu() else _ONE_AT_A_TIME:  # one call fills a GPU, and more would only take its memory
+        return Results(*(np.asarray(part)[:count] for part in _follow(loop, chart, padded, count, steps)))

@@ -10,12 +10,12 @@ import numpy as np
 
 from ..core.arrays import Bools, Floats
 from ..model.problem import Problem
+from ..synthesis.scheme import FEW_STATES
 from .atlas import RUNGS, Atlas
 from .balls import cells_of, cover
 from .ellipsoid import Ellipsoid
 from .goal import highest_level
 from .kernel import Outcome
-from .paving import FEW_STATES
 from .rules import ROUNDING
 from .search import Runner
 

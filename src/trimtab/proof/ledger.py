@@ -4,6 +4,7 @@ Neighbouring cells share one cost bound where that loosens it little, and a subt
 one bound becomes a leaf.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -19,12 +20,13 @@ _LOOSENING = 0.02  # of a cell's bound, at most, unless there would be too many 
 _MOST_NUMBERS = 1_000_000  # in a tree's bounds
 
 
-class _Round(NamedTuple):
+class Entry(NamedTuple):
     parents: Ints  # split k of the whole search cuts node parents[k], and makes nodes 2k + 1 and 2k + 2
     axes: Ints
     proved: Ints
     constants: Floats
     slopes: np.ndarray  # in single precision, since these are most of the record
+    generations: Ints  # how many of the splits are in each. Only a later one cuts a node that another made
 
 
 class _Summary(NamedTuple):
@@ -72,11 +74,14 @@ def _joined(a: _Summary, b: _Summary) -> _Summary:
 
 
 class Ledger:
-    """It grows by whole rounds, so `tree` is sound wherever the search is interrupted."""
+    """It grows by whole entries, so `tree` is sound wherever the search is interrupted.
 
-    def __init__(self, box: Floats) -> None:
-        self.box, self.splits = box, 0
-        self._rounds: list[_Round] = []
+    A task keeps a ledger of its own, which sets out from the search's count of `splits`.
+    """
+
+    def __init__(self, box: Floats, splits: int = 0) -> None:
+        self.box, self.splits = box, splits
+        self._entries: list[Entry] = []
         none = np.zeros(0, int)
         self.add(none, none, none, box[None][:0], np.zeros((0, len(box) + 1)))
 
@@ -84,27 +89,40 @@ class Ledger:
         """Splits, and proofs with their boxes and bounds. Returns the new nodes."""
         slopes = np.clip(bounds[:, 1:], -1e38, 1e38).astype(np.float32)
         constants = by_rows(_constant_for, slopes.astype(float), bounds, boxes)
-        self._rounds.append(
-            _Round(parents.astype(np.int32), axes.astype(np.int8), proved.astype(np.int32), constants, slopes)
-        )
+        parents, proved = parents.astype(np.int32), proved.astype(np.int32)
+        self._entries.append(Entry(parents, axes.astype(np.int8), proved, constants, slopes, np.array([len(parents)])))
         self.splits += len(parents)
         return children(np.arange(self.splits - len(parents), self.splits, dtype=np.int32))
 
+    def entry(self) -> Entry:
+        """All that was added."""
+        return together(self._entries)
+
+    def graft(self, entry: Entry, splits: int) -> Callable[[Ints], Ints]:
+        """Adds the entry of a ledger that set out from `splits`. Returns what gives its nodes their numbers here."""
+        shift = 2 * (self.splits - splits)
+
+        def renumbered(nodes: Ints) -> Ints:
+            return np.where(nodes > 2 * splits, nodes + shift, nodes)
+
+        self._entries.append(entry._replace(parents=renumbered(entry.parents), proved=renumbered(entry.proved)))
+        self.splits += len(entry.parents)
+        return renumbered
+
     def tree(self, room: float) -> Tree:
         """With its bounds raised by the factor `room`."""
-        return _Merger(self.box, self._rounds, room).tree()
+        return _Merger(self.box, self.entry(), room).tree()
 
 
 class _Merger:
-    def __init__(self, box: Floats, rounds: list[_Round], room: float) -> None:
-        self.room = room
-        self.box, self.record = box, _Round._make(map(np.concatenate, zip(*rounds, strict=True)))
+    def __init__(self, box: Floats, record: Entry, room: float) -> None:
+        self.box, self.record, self.room = box, record, room
         count = 2 * len(self.record.parents) + 1
         self.split_of, self.proof_of = np.full((2, count), -1, np.int32)
         self.proof_of[self.record.proved] = np.arange(len(self.record.proved))
         self.useful, end = self.proof_of >= 0, len(self.record.parents)
-        for parents, *_ in reversed(rounds):  # splits that led to no proof are dropped
-            splits, end = np.arange(end - len(parents), end), end - len(parents)
+        for size in reversed(record.generations):  # splits that led to no proof are dropped
+            splits, parents, end = np.arange(end - size, end), record.parents[end - size : end], end - size
             led = self.useful[2 * splits + 1] | self.useful[2 * splits + 2]
             self.useful[parents[led]], self.split_of[parents[led]] = True, splits[led]
         # From this depth down all cells share, which limits the number of bounds.

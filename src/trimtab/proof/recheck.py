@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import Executor
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,13 +12,14 @@ from ..core.errors import ProblemError, ProofError
 from ..core.progress import Progress, silent
 from ..model.evaluation import admissible, settling_steps
 from .atlas import Atlas
+from .cells import cuts, finest, try_boxes
 from .certificate import Certificate
 from .goal import highest_level, prove_within
 from .kernel import Outcome
 from .ladder import climb, has_ladder
 from .ledger import highest, rounding
 from .opinion import second_opinion
-from .paving import cuts, finest, room, try_boxes
+from .paving import room
 from .pilots import contradiction, fly
 from .ranges import Tile, cover, least_share, settling_reach
 from .search import Runner, running
@@ -189,8 +191,8 @@ class _Again:
             small = (np.diff(boxes)[..., 0] / np.diff(problem.box)[:, 0]).prod(axis=1) * atlas.pixels < 0.75
             # Other pieces will land on these, so they leave them half of the room.
             aims = np.where((robust & ~small)[:, None], claims / room(problem) ** 0.5, claims)
-            target, chart = self.certificate.ellipsoid, next(charts)
-            results, found = try_boxes(problem, boxes, target, chart, run, self.most_steps, aims)
+            follow = partial(run, chart=next(charts), most_steps=self.most_steps)
+            results, found = try_boxes(boxes, problem.error_doubt, self.certificate.ellipsoid.level, follow, aims)
             with np.errstate(all="ignore"):
                 excess = highest(found - claims, boxes) + rounding(found, claims, boxes)
             held = (results.outcome == Outcome.LANDED) & (excess <= 0)

@@ -1,6 +1,6 @@
 """NumPy on many rows at once. A GPU's rounds are so large that one core would keep it waiting."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -16,12 +16,6 @@ T = TypeVar("T")
 def together(parts: list[T]) -> T:
     """Arrays, or tuples of them, end to end."""
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
-
-
-def ahead(function: Callable[[Any], T], items: list[Any]) -> Iterator[T]:
-    """Like `map`, but each next result is made while the caller uses the last."""
-    with ThreadPoolExecutor(1) as thread:
-        yield from (thread.map if len(items) > 1 else map)(function, items)
 
 
 def by_rows(function: Callable[..., T], *args: Any, size: int = CHUNK) -> T:

@@ -1,32 +1,29 @@
-"""What the searches share: running the kernel in rounds."""
+"""What the searches share: getting work done, logged and counted."""
 
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
+import jax
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ..core.arrays import Floats, Ints
 from ..core.machine import cores
 from ..core.xla import on_cpu
 from ..model.controller import Controller
 from . import kernel
 from .atlas import Chart
 from .checkpoint import Log
-from .crew import Crew
+from .crew import Crew, Errand
 from .ellipsoid import Ellipsoid
 from .kernel import Cells, Results
 from .tube import Loop
 
 _GPU_GROWTH = 8
-
-
-def largest(scores: Floats, count: int) -> Ints:
-    """The indexes of the highest scores, in index order."""
-    return np.sort(np.argpartition(-scores, count)[:count]) if count < len(scores) else np.arange(len(scores))
 
 
 @dataclass
@@ -39,21 +36,28 @@ class Runner:
     deadline: float | None = None  # on time.monotonic's clock
     work: int = 0  # cell-steps so far
     _steps_a_cell: float = 50.0
+    _sent: deque[Errand] = field(default_factory=deque)
+
+    @property
+    def task_work(self) -> int:
+        """The cell-steps of a task of subtrees: a few seconds' worth, and enough cells to keep the lanes busy."""
+        return int(np.clip(self._steps_a_cell, 32, 128) * kernel.capacity(self.loop))
+
+    @property
+    def task_roots(self) -> int:
+        """Few enough to leave most of that work for their descendants."""
+        most = kernel.capacity(self.loop)
+        return int(np.clip(self.task_work / self._steps_a_cell / 4, most // 32, most))
 
     @property
     def round_size(self) -> int:
         """Enough cells to fill the cores, but few enough for a round to be short."""
-        most = (2 if on_cpu() else 4) * kernel.capacity(self.loop)
+        most = 2 * kernel.capacity(self.loop)
         return int(np.clip(32 * most / self._steps_a_cell, most // 32, most))
 
     def least_round(self, splits: int) -> int:
         """Small rounds follow the best order more closely. But on a GPU, each takes as long as its longest run."""
         return splits // 200 if on_cpu() else max(splits // _GPU_GROWTH, 2 * kernel.lane_count(self.loop))
-
-    def parts(self, count: int) -> list[slice]:
-        """Of a round. While a GPU follows one, the cores are free to record the one before."""
-        parts = 1 if on_cpu() else -(-count // kernel.capacity(self.loop))
-        return [slice(count * i // parts, count * (i + 1) // parts) for i in range(parts)]
 
     def check_time(self, needed: float = 0.0) -> None:
         if self.deadline is not None and not self.log.replaying and time.monotonic() + needed > self.deadline:
@@ -70,6 +74,22 @@ class Runner:
         self._steps_a_cell = float(results.steps.mean())
         return results
 
+    def send(self, job: Callable[..., Any], chart: Chart, *args: Any) -> None:
+        """Have a worker do job(loop, chart, *args), unless the log holds its answer."""
+        self._sent.append(Errand(job, self.loop, chart, args))
+
+    def receive(self) -> Sequence[Any]:
+        """The arrays in the answer to the oldest errand. Raises TimeoutError at the deadline."""
+        self.check_time()
+        errand = self._sent.popleft()
+
+        def work_out() -> list[Any]:
+            for each in (errand, *(() if self.log.replaying else self._sent)):
+                self.crew.start(each)
+            return jax.tree.leaves(self.crew.finish(errand, self.check_time))
+
+        return self.log.answer((errand.loop, errand.chart, errand.args), work_out)
+
 
 @contextmanager
 def running(controller: Controller, ellipsoid: Ellipsoid, executor: Executor | None) -> Iterator[Runner]:
@@ -80,4 +100,5 @@ def running(controller: Controller, ellipsoid: Ellipsoid, executor: Executor | N
         with threadpool_limits(1):  # BLAS's own threads would spin on the cores that these need
             yield Runner(Loop.of(controller, ellipsoid), crew)
     finally:
+        crew.cancel()
         threads.shutdown(wait=False, cancel_futures=True)

@@ -12,10 +12,11 @@ from ..model.problem import Problem
 from . import balls
 from .atlas import Atlas
 from .ellipsoid import Ellipsoid
+from .frontier import largest
 from .goal import highest_level
 from .kernel import Outcome
 from .rules import ROUNDING
-from .search import Runner, largest
+from .search import Runner
 
 _FALL = 0.99  # of V, at least, so that finitely many landings reach the first layer
 _FINEST = 1 / 24  # of its distance from the goal: a cell this small that fails sets the level

@@ -18,7 +18,7 @@ from ..model.problem import Problem
 from . import networks, training
 from .bellman import NUMPY
 from .optimiser import Learner, learner, realign
-from .scheme import Scheme, Setup
+from .scheme import FEW_STATES, Scheme, Setup
 from .stride import with_stride
 from .training import BATCH, DUELS
 
@@ -154,9 +154,9 @@ class NeuralScheme(Scheme):
             tail=self.tail,
             steps=np.zeros(self.setup.lookahead or _LOOKAHEAD),
             hunts=np.bool_(n <= 8),
-            steepest=np.float32(50 if n <= (3 if provable else 8) else 7),
+            steepest=np.float32(50 if n <= (FEW_STATES if provable else 8) else 7),
             smoothing=np.float32(self._smoothing) if provable else None,
-            reach=np.float32(np.inf if n <= 3 else _REACH),
+            reach=np.float32(np.inf if n <= FEW_STATES else _REACH),
         )
 
     def _disturbances(self) -> Any:

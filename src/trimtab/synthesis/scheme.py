@@ -12,6 +12,8 @@ from ..model.controller import Controller
 from ..model.problem import Problem
 from .bellman import System
 
+FEW_STATES = 3  # up to here a proof covers nearly all of a basin; above, only its easier part
+
 
 class Setup(NamedTuple):
     problem: Problem  # as the user posed it

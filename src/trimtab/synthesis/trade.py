@@ -14,9 +14,9 @@ from ..core.progress import Progress
 from ..core.sampling import spread
 from ..model.controller import Controller
 from ..model.evaluation import compare, costs
-from .scheme import Scheme, Setup
+from .scheme import FEW_STATES, Scheme, Setup
 
-_STATES = range(4, 9)  # beyond, no law is smooth enough
+_STATES = range(FEW_STATES + 1, 9)  # beyond, no law is smooth enough
 _PREMIUM, _MOST_PREMIUM = 0.01, 0.03  # in mean cost, for each state above three and in all
 _KEPT = 0.8  # of the starts that come home
 _FIRST_WEIGHT, _TRIES, _STARTS = 0.1, 4, 1024
@@ -27,7 +27,7 @@ def traded(setup: Setup, scheme: Scheme, progress: Progress) -> Scheme:
     problem = setup.start.problem
     if len(problem.goal) not in _STATES:
         return scheme
-    allowed = min(_PREMIUM * (len(problem.goal) - 3), _MOST_PREMIUM)
+    allowed = min(_PREMIUM * (len(problem.goal) - FEW_STATES), _MOST_PREMIUM)
     starts = spread(problem.box, _STARTS)
     starts[::8] /= 3  # in case few in the box can be saved
 
