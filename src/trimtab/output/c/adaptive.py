@@ -154,7 +154,7 @@ class Adaptive(Stateful):
         ]
 
     @property
-    def step(self) -> str:
+    def step_signature(self) -> str:
         return self.signature("step", "y", "setpoint", writes=True)
 
     @property
@@ -197,13 +197,10 @@ class Adaptive(Stateful):
         problem, n = self.problem, self.extension.n
 
         def point(_: Recorder, inputs: list[Symbol]) -> Any:
+            outputs = list(inputs)
             for i in problem.periodic:
-                inputs = [
-                    *inputs[:i],
-                    problem.goal[i] + wrapped(inputs[i] - problem.goal[i], problem.period[i]),
-                    *inputs[i + 1 :],
-                ]
-            return inputs
+                outputs[i] = problem.goal[i] + wrapped(inputs[i] - problem.goal[i], problem.period[i])
+            return outputs
 
         return {
             "weights": self._each("of"),
@@ -227,7 +224,7 @@ class Adaptive(Stateful):
             tolerance=literal(precision.above(1 / self.dead_zone)),
         )
         estimate, x = entries("s->estimate", count), entries("x", n)
-        ranges = self._nearly_within(self.p, extension.ranges[:count])
+        ranges = every(precision.nearly_within(self.p, extension.ranges[:count]))
         init = [
             f"const int guessed = p && {ranges};",
             f"for (int j = 0; j < {count}; ++j) s->estimate[j] = guessed ? p[j] : tt_middle[j], s->dropped[j] = 0;",
@@ -265,6 +262,6 @@ class Adaptive(Stateful):
             self._predict.source,
             array("tt_real", "tt_noise", (literal(precision.above(noise)) for noise in self.noise)),
             estimator,
-            defined(self.init, init),
-            defined(self.step, step),
+            defined(self.init_signature, init),
+            defined(self.step_signature, step),
         ]

@@ -157,8 +157,8 @@ def _header(export: Export, title: str, thing: object, code: Stateless | Statefu
         *code.declarations,
     ]
     if isinstance(thing, Certificate):
-        use = f"{code.engaging} 0 means not known, not unsafe. Ask until it gives 1, then latch."
-        lines += [comment(use, thing.claim, *thing.assumptions), f"{wrapped(code.engage, 0)};\n"]
+        use = f"{code.engage_use} 0 means not known, not unsafe. Ask until it gives 1, then latch."
+        lines += [comment(use, thing.claim, *thing.assumptions), f"{wrapped(code.engage_signature, 0)};\n"]
     return "\n".join([*lines, "#ifdef __cplusplus\n}\n#endif\n#endif\n"])
 
 

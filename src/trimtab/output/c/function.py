@@ -13,12 +13,11 @@ from ...core.rounding import rounding_error
 from ...core.table import Table
 from ...core.tape import Node, Tape
 from .elementary import accuracy
-from .precision import Precision
+from .precision import HEADROOM, Precision
 from .text import array, defined, gathered, wrapped
 
 _LANES = 8  # sums of the same values become a loop from this many on, padded to a multiple of it
 _WIDE = 1024  # weights in a layer, from which flash matters more than converting them from 16 bits
-HEADROOM = 2.0**48  # the most by which a sum over 16-bit weights exceeds its scaled value
 _INFIX = {"mul": "{0} * {1}", "square": "{0} * {0}", "recip": "1 / {0}"}
 
 
@@ -73,7 +72,7 @@ def rounding_in(precision: Precision, tape: Tape, box: ArrayLike, input_error: A
         accuracy=accuracy(precision),
         input_error=input_error,
         smallest=precision.smallest,
-        largest=precision.largest / HEADROOM / 2,
+        largest=precision.far / 2,
         boxes=boxes,
     )
 

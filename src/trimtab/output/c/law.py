@@ -8,14 +8,13 @@ from flint import arb, fmpq
 
 from ...core.arrays import Floats
 from ...core.atoms import collapse
-from ...core.errors import ProblemError
 from ...core.rounding import NUMPY, Accuracy, rounding_error
 from ...core.slopes import above
 from ...core.symbols import Recorder, Symbol, build
 from ...core.tape import Tape
 from ...model.controller import Controller
-from .function import HEADROOM, Function
-from .precision import Precision
+from .function import Function
+from .limits import kept_limits, limits_error, within_range
 from .reading import Reading
 from .text import entries, every
 
@@ -34,20 +33,6 @@ def _phase_gap(law: Tape, state: int, period: float) -> float:
     return gap
 
 
-def kept_limits(bounds: Floats, names: tuple[str, ...], precision: Precision) -> Floats:
-    limits = precision.inward(bounds)
-    for name, (low, high) in zip(names, limits, strict=True):
-        if low > high:
-            raise ProblemError(f"No {precision.dtype} number lies within the limits of {name}.")
-    return limits
-
-
-def limits_error(bounds: Floats, precision: Precision) -> Floats:
-    """What rounding them inward takes from each input."""
-    limits = precision.inward(bounds)
-    return np.where(np.abs(limits) < precision.largest / HEADROOM, np.abs(limits - bounds), 0).max(axis=1)
-
-
 class Law:
     """`tt_law`, from e to u, and how far `tt_read` and it together are from the controller in real arithmetic."""
 
@@ -55,7 +40,6 @@ class Law:
         problem, precision = controller.problem, reading.precision
         self.controller, self.reading = controller, reading
         self.limits = kept_limits(problem.clipping, problem.plant.inputs, precision)
-        self._far = precision.largest / HEADROOM  # a limit beyond this is only checked: an input past it overflows
         self.trim = np.clip([precision.nearest(trim) for trim in problem.trim], *self.limits.T)
         self._shifts = controller.whole[1]
         self._gaps = np.zeros(len(problem.goal))
@@ -64,11 +48,11 @@ class Law:
         self.function = Function("law", build(len(problem.goal), self._clipped), precision)
 
     def _clipped(self, recorder: Recorder, e: list[Symbol]) -> list[Symbol]:
-        inputs, tape = [], self.controller.whole[0]
+        inputs, tape, far = [], self.controller.whole[0], self.reading.precision.far
         for v, shift, limits in zip(recorder.inline(tape, e), self._shifts, self.limits, strict=True):
             u = recorder.linear([1], [v], float(shift))
             for limit in limits[0], -limits[1]:
-                u = recorder.linear([-1], [recorder.apply("max", u, limit) if limit > -self._far else u])
+                u = recorder.linear([-1], [recorder.apply("max", u, limit) if limit > -far else u])
             inputs.append(u)
         return inputs
 
@@ -94,4 +78,4 @@ class Law:
             error += rounding_error(self.function.tape, reading.errors_box, 0, accuracy=exact, boxes=256)
         error += [above(abs(shift - float(shift))) for shift in self._shifts]
         error += limits_error(bounds, reading.precision)
-        return np.minimum(error, np.diff(bounds)[:, 0]) * (1 + 2.0**-40)
+        return within_range(error, bounds)

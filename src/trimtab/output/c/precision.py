@@ -10,6 +10,9 @@ import numpy as np
 from ...core.arrays import Floats
 from ...core.errors import ProblemError
 
+UPWARD = 1 + 2.0**-40  # makes up for the rounding of a bound that is itself summed in float64
+HEADROOM = 2.0**48  # the most by which a sum over 16-bit weights exceeds its scaled value
+
 
 class Precision(NamedTuple):
     """An IEEE 754 format."""
@@ -31,6 +34,11 @@ class Precision(NamedTuple):
     @property
     def largest(self) -> float:
         return float(np.finfo(self.dtype).max)
+
+    @property
+    def far(self) -> float:
+        """No value this large has an error bound. So a limit beyond it is only checked, and costs no accuracy."""
+        return self.largest / HEADROOM
 
     def nearest(self, number: float) -> float:
         if not abs(number) <= self.largest:
@@ -65,6 +73,10 @@ class Precision(NamedTuple):
         sign = "<" if strictly else "<="
         ends = zip(values, self.inward(box), strict=True)
         return [f"{self.literal(low)} {sign} {v} && {v} {sign} {self.literal(high)}" for v, (low, high) in ends]
+
+    def nearly_within(self, values: Iterable[str], box: Floats) -> list[str]:
+        """Tests that all of the box passes, once rounded."""
+        return self.within(values, np.clip(box, -self.largest, self.largest).astype(self.dtype).astype(float))
 
     def literal(self, number: float) -> str:
         """In hexadecimal, which alone C99 promises to read exactly, unless it is a small whole number."""

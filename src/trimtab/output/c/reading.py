@@ -9,12 +9,11 @@ from ...core.arrays import Floats
 from ...core.tape import Node, Tape
 from ...model.problem import Problem
 from .function import rounding_in
-from .precision import Precision
+from .precision import UPWARD, Precision
 from .text import defined, every
 
 TURNS = 2  # from the goal, within which a periodic state's error is bounded
 _ROOM = 8  # half-widths of the domain: how far beyond it errors are bounded, where the state limits allow
-_UP = 1 + 2.0**-40
 
 
 def states_box(problem: Problem, spare: Floats) -> Floats:
@@ -56,7 +55,7 @@ class Reading:
     @cached_property
     def error(self) -> Floats:
         turns = [range(-TURNS, TURNS + 1) if period else [0] for period in self.problem.period]
-        return np.array([max(self._error(i, k) for k in counts) for i, counts in enumerate(turns)]) * _UP
+        return np.array([max(self._error(i, k) for k in counts) for i, counts in enumerate(turns)]) * UPWARD
 
     def _error(self, i: int, turns: int) -> float:
         """The sum as `source` has it, on x and the count of turns, whose product with the period's head is exact."""

@@ -14,6 +14,7 @@ from ...core.symbols import build
 from ...proof.certificate import Certificate
 from ...proof.tree import Tree
 from .function import Function
+from .precision import UPWARD
 from .reading import Reading
 from .text import array, defined, entries, every
 
@@ -148,7 +149,7 @@ class Region:
         to_seams = np.where(period > 0, period / 2 - 2 * (error + doubt), np.inf)
         widths = np.minimum(np.linalg.norm(np.linalg.inv(factor), axis=1), to_seams)
         sides = np.array([self.precision.below(width) for width in widths])
-        reach = (np.abs(sides) + error) * (1 + 2.0**-40)
+        reach = (np.abs(sides) + error) * UPWARD
         # `contains` leaves room for its own rounding.
         room = float(np.linalg.norm(np.abs(factor) @ (2.0**-38 * reach + 2 * doubt))) + 2.0**-30
         most = max(1 - room, 0) ** 2 - function.error(np.outer(reach, [-1, 1]), error, boxes=1)[0]

@@ -5,17 +5,14 @@ import numpy as np
 from ...core.arrays import Floats, named
 from ...model.controller import Controller
 from ...proof.certificate import Certificate
-from .function import HEADROOM, Function
-from .law import Law, kept_limits, limits_error
-from .placing import Boxes, Placing, error_but_for_turns
+from .boxes import Boxes, memory_error
+from .function import Function
+from .law import Law
+from .limits import Limiter, limits_error, within_range
+from .placing import Placing
 from .precision import Precision
-from .reading import TURNS
 from .region import Region
 from .text import array, comment, defined, entries, every, gathered, spans, wrapped
-
-# Three roundings take under 3 u of the 4 u that is held back.
-_REACH = """/* How far an input may move from `last`, so that rounding their sum cannot pass `step`. */
-static tt_real tt_reach(tt_real last, tt_real step) {{ return tt_max(step - (tt_abs(last) + step) * {spare}, 0); }}"""
 
 
 def _finite(values: list[str]) -> list[str]:
@@ -30,12 +27,11 @@ class Stateful:
     ) -> None:
         self.problem = problem = controller.problem
         self.extension, self.prefix, self.macro, self.precision = problem.extension, prefix, prefix.upper(), precision
-        self.limits = kept_limits(problem.u_bounds, problem.plant.inputs, precision)
-        self.boxes = Boxes(problem, precision)
+        self.limiter, self.boxes = Limiter(problem, precision), Boxes(problem, precision)
         self.placing = Placing("known", problem, problem.known, self.boxes, precision)
         self.law = Law(controller.known, self.placing.reading)
         self.box, self.seam = self.boxes.states, self.law.seam[: self.extension.n]
-        self.error, self.memory_error = self._error(), self._memory_error()
+        self.error, self.memory_error = self._error(), memory_error(problem, self.boxes, precision)
         self.region = None
         if certificate:
             self._proved = Placing("proved", problem, problem.flat, self.boxes, precision)
@@ -49,28 +45,9 @@ class Stateful:
     def _error(self) -> Floats:
         """The law's, and that of adding the trim's shift and of keeping the limits exactly."""
         problem, precision, size = self.problem, self.precision, np.abs(self.boxes.inputs).max(axis=1)
-        steps = np.where(self._limited, np.abs(problem.input_steps), 0).max(axis=1)
         error = self.law.error + self.placing.shift_error + limits_error(problem.u_bounds, precision)
         error += self.extension.moves[self.extension.n :] * (2 * precision.unit * (size + error) + precision.smallest)
-        error += (steps > 0) * (10 * precision.unit * (size + steps) + 4 * precision.smallest)
-        return np.minimum(error, np.diff(problem.u_bounds)[:, 0]) * (1 + 2.0**-40)
-
-    def _memory_error(self) -> Floats:
-        """Of one update, from the memory and the input as C has them. Inputs are only copied."""
-        extension, boxes, precision = self.extension, self.boxes, self.precision
-        if extension.memory == extension.slots * extension.m:
-            return np.zeros(extension.memory)
-        exact, turns = np.r_[boxes.memory, boxes.inputs], 2 * TURNS + 1
-        if observer := self.problem.observer:
-            widths = np.diff(boxes.readings)[:, 0] / np.where(observer.periods > 0, observer.periods, np.inf)
-            turns = max(turns, round(widths.max()) + 1)
-        errors = np.r_[precision.roundings(boxes.readings), 0 * exact[:, 0], precision.roundings(boxes.constants)]
-        box = np.r_[boxes.readings, exact, boxes.constants]
-        return error_but_for_turns(extension.updating, box, errors, turns, precision, 512)
-
-    @property
-    def _limited(self) -> np.ndarray:
-        return np.abs(self.problem.input_steps) < self.precision.largest / HEADROOM
+        return within_range(error + self.limiter.rate_error(size), problem.u_bounds)
 
     @property
     def notes(self) -> list[str]:
@@ -98,19 +75,19 @@ class Stateful:
         return f"int {self.prefix}_{name}({', '.join([f'{state}{self.prefix}_state *s', *arguments])})"
 
     @property
-    def init(self) -> str:
+    def init_signature(self) -> str:
         return self.signature("init", "y", "u0", "p", "setpoint")
 
     @property
-    def step(self) -> str:
+    def step_signature(self) -> str:
         return self.signature("step", "y", "p", "setpoint", writes=True)
 
     @property
-    def engage(self) -> str:
+    def engage_signature(self) -> str:
         return self.signature("can_engage", "x", "p", "setpoint", state="const ")
 
     @property
-    def engaging(self) -> str:
+    def engage_use(self) -> str:
         unknown = " The sensors do not give x: passing the estimate for it proves nothing." * bool(
             self.problem.observer
         )
@@ -122,7 +99,7 @@ class Stateful:
     @property
     def members(self) -> list[str]:
         real, memory = self.precision.c_type, self.extension.memory
-        trim = f"{real} trim[{len(self.limits)}]; /* for the last parameters and setpoints that were in range */"
+        trim = f"{real} trim[{self.extension.m}]; /* for the last parameters and setpoints that were in range */"
         return [f"{real} memory[{memory}];"] * bool(memory) + [trim]
 
     @property
@@ -139,7 +116,7 @@ class Stateful:
     def declarations(self) -> list[str]:
         members = "\n".join(wrapped(member, 4) for member in self.members)
         lines = [f"typedef struct {{\n{members}\n}} {self.prefix}_state;\n"]
-        for use, signature in zip(self.uses, (self.init, self.step), strict=True):
+        for use, signature in zip(self.uses, (self.init_signature, self.step_signature), strict=True):
             lines += [comment(use), f"{wrapped(signature, 0)};\n"]
         return lines
 
@@ -149,54 +126,30 @@ class Stateful:
         if self.extension.memory:
             tapes = {"first": self.extension.first, "update": self.extension.update}
             parts += [Function(name, tape, self.precision).source for name, tape in tapes.items()]
-        parts += [_REACH.format(spare=self.precision.literal(4 * self.precision.unit))] * bool(self._limited.any())
-        parts += [self._limit(), *self._start(), self._sample(), *self.entry_points()]
-        if self.region:
-            proved, given = self._proved, entries("x", self.extension.n) + self.memory + self.p + self.setpoint
-            box = proved.given.copy()
-            box[: self.extension.n] = np.where(
-                self.problem.period[:, None] > 0, self.box, np.clip(self.box, *self.problem.x_bounds.T[..., None])
-            )
-            lines = [
-                gathered("given", given),
-                f"tt_real state[{len(proved.function.tape.outputs)}];",
-                "(void)s;",
-                "tt_proved(given, state);",
-                f"return {every(self.precision.within(given, box, strictly=True))} && tt_in_region(state);",
-            ]
-            parts += [proved.function.source, proved.reading.source, self.region.source, defined(self.engage, lines)]
-        return parts
+        parts += [*self.limiter.definitions, *self._start(), self._sample(), *self.entry_points()]
+        return parts + (self._can_engage(self.region) if self.region else [])
+
+    def _can_engage(self, region: Region) -> list[str]:
+        proved, given = self._proved, entries("x", self.extension.n) + self.memory + self.p + self.setpoint
+        box = proved.given.copy()
+        box[: self.extension.n] = np.where(
+            self.problem.period[:, None] > 0, self.box, np.clip(self.box, *self.problem.x_bounds.T[..., None])
+        )
+        lines = [
+            gathered("given", given),
+            f"tt_real state[{len(proved.function.tape.outputs)}];",
+            "(void)s;",
+            "tt_proved(given, state);",
+            f"return {every(self.precision.within(given, box, strictly=True))} && tt_in_region(state);",
+        ]
+        return [proved.function.source, proved.reading.source, region.source, defined(self.engage_signature, lines)]
 
     def entry_points(self) -> list[str]:
         constants = gathered("c", self.p + self.setpoint or ["0"])
         return [
-            defined(self.init, [constants, "return tt_start(s, y, u0, c);"]),
-            defined(self.step, [constants, "return tt_sample(s, y, c, u);"]),
+            defined(self.init_signature, [constants, "return tt_start(s, y, u0, c);"]),
+            defined(self.step_signature, [constants, "return tt_sample(s, y, c, u);"]),
         ]
-
-    def _nearly_within(self, values: list[str], box: Floats) -> str:
-        """All that is in the box passes, once rounded."""
-        far = self.precision.largest
-        return every(self.precision.within(values, np.clip(box, -far, far).astype(self.precision.dtype).astype(float)))
-
-    def _limit(self) -> str:
-        """Any u but NaN ends within its limits and, unless it is the first, within its step from the last."""
-        literal, lines = self.precision.literal, ["(void)last;"]
-        for j, (steps, limits) in enumerate(
-            zip(self.precision.inward(self.problem.input_steps), self.limits, strict=True)
-        ):
-            for side, (sign, past) in enumerate([("-", "<"), ("+", ">")]):
-                if self._limited[j, side]:
-                    edge, reach = f"edge{j}_{side}", f"tt_reach(last[{j}], {literal(abs(steps[side]))})"
-                    lines += [
-                        f"const tt_real {edge} = last ? last[{j}] {sign} {reach} : u[{j}];",
-                        f"if (u[{j}] {past} {edge}) u[{j}] = {edge};",
-                    ]
-            lines += [
-                f"if (u[{j}] {past} {literal(end)}) u[{j}] = {literal(end)};"
-                for past, end in zip("<>", limits, strict=True)
-            ]
-        return defined("static void tt_limit(const tt_real *last, tt_real *u)", lines)
 
     def _placed(self, x: list[str], memory: list[str]) -> list[str]:
         size = len(self.placing.function.tape.outputs)
@@ -205,6 +158,10 @@ class Stateful:
     @property
     def _shifts(self) -> list[str]:
         return entries("state", len(self.placing.function.tape.outputs))[-self.extension.m :]
+
+    @property
+    def _allowed(self) -> str:
+        return f"const int allowed = {every(self.precision.nearly_within(self._c, self.extension.ranges))};"
 
     @property
     def _first_fault(self) -> str:
@@ -216,10 +173,11 @@ class Stateful:
         m, middle = extension.m, extension.ranges.mean(axis=1)
         measure = problem.plant.measure
         at_goal = measure(problem.goal[None])[0] if measure else problem.goal
+        possible = every(self.precision.nearly_within(entries("u0", m), problem.u_bounds))
         lines = [
-            f"const int allowed = {self._nearly_within(self._c, extension.ranges)};",
+            self._allowed,
             f"const int readable = {every(_finite(self._y))};",
-            f"const int possible = !u0 || ({self._nearly_within(entries('u0', m), problem.u_bounds)});",
+            f"const int possible = !u0 || ({possible});",
             f"int flag = {self._first_fault} : possible ? 0 : {macro}_OUT_OF_RANGE;",
             "if (!allowed) c = tt_middle;",
             *self._placed(["0"] * extension.n, ["0"] * extension.memory),
@@ -260,7 +218,7 @@ class Stateful:
         lines = [
             *self._placed(["0"] * extension.n if self.problem.observer else self._y, self.memory),
             f"tt_real e[{self.law.function.tape.inputs}], v[{m}];",
-            f"const int allowed = {self._nearly_within(self._c, extension.ranges)};",
+            self._allowed,
             f"const int readable = {every(['tt_read_known(state, e)', *_finite(self._y)])};",
             "tt_law(e, v);",
             *(f"v[{j}] += {self._shifts[j]};" for j in moving),

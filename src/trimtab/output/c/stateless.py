@@ -24,8 +24,8 @@ class Stateless:
         self.region = Region(certificate, self.law.reading, budget) if certificate else None
         self.notes: list[str] = []
         self._control = f"int {prefix}_control(const {real} *x, {real} *u)"
-        self.engage = f"int {prefix}_can_engage(const {real} *x)"
-        self.engaging = "1 only if x is in the proved region."
+        self.engage_signature = f"int {prefix}_can_engage(const {real} *x)"
+        self.engage_use = "1 only if x is in the proved region."
 
     @property
     def declarations(self) -> list[str]:
@@ -46,4 +46,6 @@ class Stateless:
         ]
         trim = array("tt_real", "tt_trim", map(self.precision.literal, law.trim))
         parts = [law.reading.source, law.function.source, trim, defined(self._control, lines)]
-        return parts + ([self.region.source, defined(self.engage, ["return tt_in_region(x);"])] if self.region else [])
+        return parts + (
+            [self.region.source, defined(self.engage_signature, ["return tt_in_region(x);"])] if self.region else []
+        )
