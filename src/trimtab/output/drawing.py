@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from ..core.arrays import Floats, named
 from ..model.problem import Problem
 from ..model.simulation import Trajectory
-from .summary import constraint_names, limits
 from .trials import given
+from .wording import constraint_names, limits
 
 Panel = Callable[[Any], None]  # draws on one Axes
 LARGE, MAP, STRIP = (7.0, 5.0), (4.3, 3.5), (4.3, 2.2)  # a panel's size in inches

@@ -28,10 +28,11 @@ from ..core.progress import Progress, silent
 from ..core.sampling import spread
 from ..files import replacing
 from ..proof.certificate import Certificate, percent, rounded_up
-from . import summary
+from . import wording
 from .drawing import COLOURS, MAP, STRIP, Panel
 from .fingerprint import fingerprint
 from .plots import LawPlots, ProofPlots
+from .summary import facts
 
 _RECHECKING = 0.75  # of `seconds`, at most
 _COMPARED = 1024  # starts
@@ -191,7 +192,7 @@ def _page(certificate: Certificate, title: str, verdict: Verdict, drawn: dict[st
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"percent": percent, "limits": summary.limits, "number": lambda x, n=5: f"{x + 0.0:.{n}g}"}
+    pages.filters |= {"percent": percent, "limits": wording.limits, "number": lambda x, n=5: f"{x + 0.0:.{n}g}"}
     return pages.get_template("report.html").render(
         title=title,
         written=datetime.now(UTC),
@@ -203,5 +204,6 @@ def _page(certificate: Certificate, title: str, verdict: Verdict, drawn: dict[st
         problem=problem,
         plant=problem.plant,
         fingerprint=fingerprint(controller),
-        summary=summary,
+        facts_of=facts,
+        wording=wording,
     )
