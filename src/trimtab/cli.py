@@ -8,8 +8,9 @@ import tempfile
 import time
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 _REPORTING = 10.0  # seconds for the report, once the user has set a limit or pressed Ctrl-C
 
+_SavedCertificate = Annotated[Path, typer.Argument(help="A saved certificate. No code in it is run.")]
+_Seconds = Annotated[float | None, typer.Option(help="Save what is proved after this long.")]
 _Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Prove on this Dask scheduler's workers.")]
 _Checkpoint = Annotated[bool, typer.Option(help="Log the work in the folder, so that the same command resumes it.")]
 
@@ -39,7 +42,7 @@ def main() -> None:
 def design(
     file: Annotated[Path, typer.Argument(help="A Python file that defines `problem`. It is run.")],
     out: Annotated[Path, typer.Option(help="The folder for NAME.trimtab, NAME.png and NAME.html.")] = Path(),
-    seconds: Annotated[float | None, typer.Option(help="Save what is proved after this long.")] = None,
+    seconds: _Seconds = None,
     seed: Annotated[int, typer.Option(help="The seed for learning.")] = 0,
     report: Annotated[bool, typer.Option(help="Write the report. After --seconds it gets 10 s more.")] = True,
     recheck: Annotated[bool, typer.Option(help="Prove it again for the report, however long that takes.")] = False,
@@ -53,44 +56,37 @@ def design(
             raise ProblemError("--recheck is for the report. Without one, run `trimtab recheck` on the saved file.")
         problem = _problem_in(file)
         _prepare(out)
-        from . import files, pipeline
-        from .cluster import connected
+        from . import pipeline
         from .output.fingerprint import fingerprint
         from .output.report import report as write_report
         from .output.summary import summary
         from .synthesis.lqr import lqr
 
         log = out / f"{file.stem}.{fingerprint(lqr(problem))[:8]}-{seed}.checkpoint" if checkpoint else None
-        with _resuming(log):
-            with connected(cluster) as executor, _progress() as progress:
-                certificate = pipeline.design(
-                    problem, seconds=seconds, seed=seed, executor=executor, checkpoint=log, progress=progress
-                )
-            saved, picture, page = _unused(out, file.stem, ".trimtab", ".png", ".html")
-            files.save(certificate, saved)
+        prove = partial(pipeline.design, problem, seconds=seconds, seed=seed)
+        certificate, (saved, picture, page) = _prove_and_save(prove, cluster, log, out, file.stem, ".png", ".html")
         certificate.plot().savefig(picture, dpi=130)
         typer.echo(summary(certificate))
         typer.echo(f"Saved        {saved} and {picture}, after {time.monotonic() - began:.0f} s")
         if report:
             hurried = certificate.effort.stopped == "interrupted" or (seconds is not None and not recheck)
-            limit = _REPORTING if hurried else None
+            limit, recheck = _REPORTING if hurried else None, recheck and not hurried
             with _progress() as progress:
-                write_report(certificate, page, recheck=recheck and not hurried, seconds=limit, progress=progress)
-            typer.echo(f"Report       {page}, {'rechecked' if recheck and not hurried else 'without a recheck'}")
+                write_report(certificate, page, recheck=recheck, seconds=limit, progress=progress)
+            typer.echo(f"Report       {page}, {'rechecked' if recheck else 'without a recheck'}")
 
 
 @app.command()
 def certify(
     file: Annotated[Path, typer.Argument(help="A saved certificate or controller. No code in it is run.")],
     out: Annotated[Path, typer.Option(help="The folder for the new certificate.")] = Path(),
-    seconds: Annotated[float | None, typer.Option(help="Save what is proved after this long.")] = None,
+    seconds: _Seconds = None,
     cluster: _Cluster = None,
     checkpoint: _Checkpoint = True,
 ) -> None:
     """Give a saved certificate more time, or prove a saved controller. The file itself is left as it is."""
     with _plain_messages():
         from . import files
-        from .cluster import connected
         from .model.controller import Controller
         from .output.summary import summary
         from .proof import certify as proof
@@ -101,19 +97,14 @@ def certify(
         _prepare(out)
         content = hashlib.sha256(file.expanduser().read_bytes()).hexdigest()
         log = out / f"{file.stem}.{content[:8]}.checkpoint" if checkpoint else None
-        with _resuming(log):
-            with connected(cluster) as executor, _progress() as progress:
-                certificate = proof.certify(
-                    earlier, seconds=seconds, executor=executor, checkpoint=log, progress=progress
-                )
-            (saved,) = _unused(out, file.stem, ".trimtab")
-            files.save(certificate, saved)
-    typer.echo(f"{summary(certificate)}\nSaved        {saved}")
+        prove = partial(proof.certify, earlier, seconds=seconds)
+        certificate, (saved,) = _prove_and_save(prove, cluster, log, out, file.stem)
+        typer.echo(f"{summary(certificate)}\nSaved        {saved}")
 
 
 @app.command()
 def report(
-    file: Annotated[Path, typer.Argument(help="A saved certificate. No code in it is run.")],
+    file: _SavedCertificate,
     out: Annotated[Path, typer.Option(help="The folder for NAME.html.")] = Path(),
     recheck: Annotated[bool, typer.Option(help="Prove it again, which may take as long as its search.")] = True,
     lqr: Annotated[bool, typer.Option(help="Simulate LQR for comparison.")] = True,
@@ -135,7 +126,7 @@ def report(
 
 @app.command()
 def recheck(
-    file: Annotated[Path, typer.Argument(help="A saved certificate. No code in it is run.")],
+    file: _SavedCertificate,
     samples: Annotated[int, typer.Option(help="How many random pieces to prove in Arb as well.")] = 16,
     everything: Annotated[bool, typer.Option("--all", help="Prove every cell in Arb, which may take days.")] = False,
     seed: Annotated[int | None, typer.Option(help="The seed for those pieces; by default a new one.")] = None,
@@ -219,14 +210,22 @@ def _prepare(folder: Path) -> None:
         raise FileError(f"Cannot write in the folder {folder}: {error.strerror}.") from None
 
 
-@contextmanager
-def _resuming(checkpoint: Path | None) -> Iterator[None]:
-    """The checkpoint goes only if the block, which saves the certificate, ends well."""
-    if checkpoint and checkpoint.exists():
-        typer.echo(f"Resuming     {checkpoint}")
-    yield
-    if checkpoint:
-        checkpoint.unlink(missing_ok=True)
+def _prove_and_save(
+    prove: Callable[..., "Certificate"], cluster: str | None, log: Path | None, out: Path, stem: str, *suffixes: str
+) -> tuple["Certificate", list[Path]]:
+    """The certificate, and its path followed by a free one for each suffix. The log goes only once it is saved."""
+    from . import files
+    from .cluster import connected
+
+    if log and log.exists():
+        typer.echo(f"Resuming     {log}")
+    with connected(cluster) as executor, _progress() as progress:
+        certificate = prove(executor=executor, checkpoint=log, progress=progress)
+    paths = _unused(out, stem, ".trimtab", *suffixes)
+    files.save(certificate, paths[0])
+    if log:
+        log.unlink(missing_ok=True)
+    return certificate, paths
 
 
 def _unused(folder: Path, stem: str, *suffixes: str) -> list[Path]:
