@@ -55,7 +55,7 @@ def design(
         if recheck and not report:
             raise ProblemError("--recheck is for the report. Without one, run `trimtab recheck` on the saved file.")
         problem = _problem_in(file)
-        _prepare(out)
+        out = _writable(out)
         from . import pipeline
         from .output.fingerprint import fingerprint
         from .output.report import report as write_report
@@ -94,7 +94,7 @@ def certify(
 
         if not isinstance(earlier := files.load(file), Certificate | Controller):
             raise FileError(f"{file} holds a {type(earlier).__name__}, not a Certificate or a Controller.")
-        _prepare(out)
+        out = _writable(out)
         content = hashlib.sha256(file.expanduser().read_bytes()).hexdigest()
         log = out / f"{file.stem}.{content[:8]}.checkpoint" if checkpoint else None
         prove = partial(proof.certify, earlier, seconds=seconds)
@@ -113,7 +113,7 @@ def report(
     """Write one offline HTML page about a saved certificate. Exits with 1 if its recheck fails."""
     with _plain_messages():
         certificate = _certificate_in(file)
-        _prepare(out)
+        out = _writable(out)
         from .output.report import report as write_report
 
         (page,) = _unused(out, file.stem, ".html")
@@ -201,13 +201,15 @@ def _certificate_in(file: Path) -> "Certificate":
     return certificate
 
 
-def _prepare(folder: Path) -> None:
+def _writable(folder: Path) -> Path:
     """Fail now, and not after the proof, if nothing can be saved."""
+    folder = folder.expanduser()  # as saving does, so that `_unused` looks in the same place
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise FileError(f"Cannot write in the folder {folder}: {error.strerror}.") from None
+    return folder
 
 
 def _prove_and_save(

@@ -258,3 +258,15 @@ def test_an_adaptive_controller_prints_what_it_has_learned():
     tt.simulate(adaptive, 0, 20, p=0.8, setpoint=1)
     low, high = map(float, re.search(r"Still fit +leak from (\S+) to (\S+)", str(adaptive)).groups())
     assert 0.79 < low <= 0.8 <= high < 0.81 and "a limit may be broken" in adaptive._repr_html_()
+
+
+def test_a_folder_that_starts_with_a_tilde_is_at_home_and_nothing_there_is_overwritten(tmp_path, monkeypatch):
+    """A shell leaves the tilde in --out=~/pages."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    (pages := tmp_path / "pages").mkdir()
+    (old := pages / "version-1.html").write_text("precious")
+    result = CliRunner().invoke(app, ["report", str(SAVED), "--out=~/pages", "--no-recheck", "--seconds", "1e-9"])
+    assert result.exit_code == 0 and old.read_text() == "precious"
+    assert set(tmp_path.rglob("*")) == {pages, old, pages / "version-1-2.html"}
+    assert tt.report(integrator(), "~/page.html", recheck=False, seconds=1e-9) == tmp_path / "page.html"

@@ -76,7 +76,7 @@ def report(
         file.write(page.encode(errors="replace"))
     if verdict.state == "failed":
         raise ProofError(f"{verdict.text} The report in {path} says so.")
-    return Path(path)
+    return Path(path).expanduser()
 
 
 def _check_time(deadline: float) -> None:
