@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 
 import trimtab as tt
 from trimtab.cli import app
+from trimtab.core.tracing import trace
 from trimtab.output.drawing import slices
 from trimtab.output.fingerprint import fingerprint
 from trimtab.output.summary import summary
@@ -170,6 +171,15 @@ def test_named_plots_show_the_true_numbers():
     assert np.asarray(u) == pytest.approx(np.clip(-x / GOLDEN, -1, 1))
     with pytest.raises(tt.ProblemError, match="Choose from 'law'"):
         certificate.controller.plot("region")
+
+
+def test_a_law_that_is_not_lqr_is_simulated_apart_from_it():
+    problem = discrete(lambda x, u: x + u, x_bounds=box(2), u_bounds=box(3))
+    deadbeat = tt.Controller(problem, trace(lambda e: -e, (1,), 1, "the law"), tt.lqr(problem).critic)
+    _, own, rival = replace(certificate_for(problem), controller=deadbeat).plot("lqr").axes
+    for axes, factor in (own, 2), (rival, GOLDEN):
+        x, cost = axes.lines[0].get_xydata().T
+        assert cost == pytest.approx(factor * x**2, rel=1e-4)
 
 
 def test_objects_print_and_names_stay_text():

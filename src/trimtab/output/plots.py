@@ -1,7 +1,7 @@
 """Each plot as a row of panels, which `.plot()` joins into one figure and the report lays out by itself."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -142,6 +142,7 @@ class ProofPlots:
     def __init__(self, certificate: Certificate, tick: Callable[[], None] = lambda: None) -> None:
         self.certificate, self.problem = certificate, certificate.controller.problem
         self.slices, self.trials = slices(self.problem), Trials(certificate, tick)
+        self._simulated_costs = cache(self._simulate)
 
     def region(self) -> list[Panel]:
         pairs = zip(self.slices, self._bounds, strict=True)
@@ -170,10 +171,12 @@ class ProofPlots:
 
     @cached_property
     def rival(self) -> Controller:
+        """LQR. If the certificate's law is just that, it is the same object, and so is simulated only once."""
         try:
-            return lqr(self.problem)
+            rival = lqr(self.problem)
         except ProblemError as error:
             raise ProblemError(f"There is no LQR to compare with. {error}") from None
+        return self.certificate.controller if rival.law == self.certificate.controller.law else rival
 
     @cached_property
     def _bounds(self) -> list[Any]:
@@ -199,12 +202,12 @@ class ProofPlots:
                 axes.plot(*broken(self.problem, run.x, run.x).T, color=colour, linewidth=1.1, path_effects=edge)
                 axes.plot(*run.x[0], "o", color=colour, markeredgecolor="white", clip_on=False, zorder=3)
 
+    def _simulate(self, law: Controller, index: int) -> Any:
+        view, pixels = self.slices[index], int(_SIMULATED / len(self.slices) ** 0.5)
+        return view.evaluate(lambda x: self.trials.runs(law, self.trials.flat_errors(x, view.constants)).cost, pixels)
+
     def _simulated(self, law: Controller, name: str, index: int, axes: Any) -> None:
-        view, bounds = self.slices[index], self._bounds[index]
-        pixels = int(_SIMULATED / len(self.slices) ** 0.5)
-        simulated = view.evaluate(
-            lambda x: self.trials.runs(law, self.trials.flat_errors(x, view.constants)).cost, pixels
-        )
+        view, bounds, simulated = self.slices[index], self._bounds[index], self._simulated_costs(law, index)
         top = _top(bounds if len(view.shown) == 2 and bounds.count() else simulated)  # the proof's colours
         view.draw(axes, simulated, f"{name}, simulated (grey: fails)", "simulated cost", top)
 

@@ -159,7 +159,8 @@ class _Exhibits:
 
     def _lqr(self) -> dict[str, Any]:
         starts = spread(self.problem.flat.box, _COMPARED)
-        ours, theirs = (self.proof.trials.runs(law, starts) for law in (self.controller, self.proof.rival))
+        rival, ours = self.proof.rival, self.proof.trials.runs(self.controller, starts)
+        theirs = ours if rival is self.controller else self.proof.trials.runs(rival, starts)
         both = ours.home & theirs.home
         return self._images(self.proof.lqr()) | {
             "own": self._images(self.proof.simulated())["images"],
@@ -175,7 +176,8 @@ def _image(panel: Panel, size: tuple[float, float]) -> tuple[str, str]:
     panel(drawn.add_subplot())
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
-        TightLayoutEngine(pad=0.4).execute(drawn)  # one pass, where a figure's own engine measures every text thrice
+        # Each text is measured once. A figure's own engine, or any `rect`, would measure them all again.
+        TightLayoutEngine(pad=0.4, rect=None).execute(drawn)  # type: ignore[arg-type]
         drawn.savefig(svg, format="svg", metadata={"Date": None})
     axes = drawn.axes[0]
     described = (*axes.get_title().splitlines(), axes.get_ylabel(), axes.get_xlabel())
