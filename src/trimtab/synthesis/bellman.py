@@ -21,6 +21,7 @@ from .lqr import regulator, scheduled
 
 _FAILURE = 4.0  # times the largest LQR cost in the box
 _FAILURE_OVER_RUNS = 10.0
+_MARGIN = 0.2  # of the softness: how far inside a limit the fall-off begins
 
 
 @dataclass(frozen=True)
@@ -188,9 +189,6 @@ class System:
     def symbolic(self, e: list[Symbol]) -> Any:
         """z for a tape's inputs, as one column that NumPy can work on."""
         return np.array([[error * (1 / scale)] for error, scale in zip(e, self.x_scale[:, 0], strict=True)])
-
-
-_MARGIN = 0.2  # of the softness: how far inside a limit the fall-off begins
 
 
 class _NumPy:

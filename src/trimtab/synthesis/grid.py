@@ -45,10 +45,10 @@ class GridScheme(GreedyScheme):
         below, above = (np.ceil(side / self.cell - 1e-9).astype(int) for side in (-low, high))
         self.origin, self.shape = below, tuple((below + above + 1).tolist())
         nodes = (np.indices(self.shape).reshape(n, -1) - below[:, None]) * self.cell[:, None]
-        self.goal = int(np.ravel_multi_index(tuple(below), self.shape))
+        self.goal_node = int(np.ravel_multi_index(tuple(below), self.shape))
         self.neighbours = np.flatnonzero(np.abs(nodes / self.cell[:, None]).sum(axis=0).round() == 1)
-        self.scale = self._quadratic(nodes)
-        self.scale[self.goal] = 1
+        self.divisors = self._quadratic(nodes)
+        self.divisors[self.goal_node] = 1
         self.samples = self.system.scaled(spread(problem.box, 1024))
         self.begin(nodes)
 
@@ -64,17 +64,17 @@ class GridScheme(GreedyScheme):
         )
         rows = np.arange(0, weights.size + 1, weights.shape[1], dtype=np.int32)
         weights *= self._quadratic(z)[:, None]
-        matrix = csr_array((weights.ravel(), indexes.ravel().astype(np.int32), rows), (len(weights), len(self.scale)))
-        return matrix.dot
+        shape = len(weights), len(self.divisors)
+        return csr_array((weights.ravel(), indexes.ravel().astype(np.int32), rows), shape).dot
 
     def fitted(self, values: Floats) -> Floats:
-        ratios = np.minimum(values, self.system.failure) / self.scale
-        ratios[self.goal] = ratios[self.neighbours].mean()
+        ratios = np.minimum(values, self.system.failure) / self.divisors
+        ratios[self.goal_node] = ratios[self.neighbours].mean()
         return ratios
 
     def evaluate_start(self, tolerance: float) -> None:
         # From above, each sweep is a valid start for stabilizing VI, and states that fail need none.
-        self.parameters = self.fitted(np.full(len(self.scale), np.inf))
+        self.parameters = self.fitted(np.full(len(self.divisors), np.inf))
         self.evaluate(tolerance)
 
     def inputs(self) -> Floats:
@@ -94,12 +94,11 @@ class GridScheme(GreedyScheme):
 
     def law_tape(self) -> Tape:
         # Where all is lost the input is arbitrary, and would blur into the law at the edge of the basin.
-        lost = (self.parameters * self.scale > 0.9 * self.system.failure).reshape(self.shape)
+        lost = (self.parameters * self.divisors > 0.9 * self.system.failure).reshape(self.shape)
         nearest = distance_transform_edt(lost, return_distances=False, return_indices=True)
         inputs = self.v[:, np.ravel_multi_index(tuple(nearest), self.shape).ravel()]
         # The cells round the goal get one linear law, since a kink there would spoil its proof.
-        axial = self.neighbours
-        slope = np.linalg.lstsq(self.nodes[:, axial].T, self.v[:, axial].T)[0].T
+        slope = np.linalg.lstsq(self.nodes[:, self.neighbours].T, self.v[:, self.neighbours].T)[0].T
         linear = (slope if self.setup.lookahead else -self.system.gain) @ self.nodes
         adjacent = (np.abs(self.nodes) < 1.5 * self.cell[:, None]).all(axis=0)
         inputs = np.where(adjacent, linear, inputs) * self.system.u_scale
