@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 
 import trimtab as tt
 from trimtab.cli import app
+from trimtab.core.tracing import trace
 from trimtab.output.drawing import slices
 from trimtab.output.fingerprint import fingerprint
 from trimtab.output.summary import summary
@@ -172,6 +173,15 @@ def test_named_plots_show_the_true_numbers():
         certificate.controller.plot("region")
 
 
+def test_a_law_that_is_not_lqr_is_simulated_apart_from_it():
+    problem = discrete(lambda x, u: x + u, x_bounds=box(2), u_bounds=box(3))
+    deadbeat = tt.Controller(problem, trace(lambda e: -e, (1,), 1, "the law"), tt.lqr(problem).critic)
+    _, own, rival = replace(certificate_for(problem), controller=deadbeat).plot("lqr").axes
+    for axes, factor in (own, 2), (rival, GOLDEN):
+        x, cost = axes.lines[0].get_xydata().T
+        assert cost == pytest.approx(factor * x**2, rel=1e-4)
+
+
 def test_objects_print_and_names_stay_text():
     certificate = integrator()
     controller, problem = certificate.controller, certificate.controller.problem
@@ -258,3 +268,15 @@ def test_an_adaptive_controller_prints_what_it_has_learned():
     tt.simulate(adaptive, 0, 20, p=0.8, setpoint=1)
     low, high = map(float, re.search(r"Still fit +leak from (\S+) to (\S+)", str(adaptive)).groups())
     assert 0.79 < low <= 0.8 <= high < 0.81 and "a limit may be broken" in adaptive._repr_html_()
+
+
+def test_a_folder_that_starts_with_a_tilde_is_at_home_and_nothing_there_is_overwritten(tmp_path, monkeypatch):
+    """A shell leaves the tilde in --out=~/pages."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    (pages := tmp_path / "pages").mkdir()
+    (old := pages / "version-1.html").write_text("precious")
+    result = CliRunner().invoke(app, ["report", str(SAVED), "--out=~/pages", "--no-recheck", "--seconds", "1e-9"])
+    assert result.exit_code == 0 and old.read_text() == "precious"
+    assert set(tmp_path.rglob("*")) == {pages, old, pages / "version-1-2.html"}
+    assert tt.report(integrator(), "~/page.html", recheck=False, seconds=1e-9) == tmp_path / "page.html"

@@ -28,10 +28,11 @@ from ..core.progress import Progress, silent
 from ..core.sampling import spread
 from ..files import replacing
 from ..proof.certificate import Certificate, percent, rounded_up
-from . import summary
+from . import wording
 from .drawing import COLOURS, MAP, STRIP, Panel
 from .fingerprint import fingerprint
 from .plots import LawPlots, ProofPlots
+from .summary import facts
 
 _RECHECKING = 0.75  # of `seconds`, at most
 _COMPARED = 1024  # starts
@@ -75,7 +76,7 @@ def report(
         file.write(page.encode(errors="replace"))
     if verdict.state == "failed":
         raise ProofError(f"{verdict.text} The report in {path} says so.")
-    return Path(path)
+    return Path(path).expanduser()
 
 
 def _check_time(deadline: float) -> None:
@@ -158,7 +159,8 @@ class _Exhibits:
 
     def _lqr(self) -> dict[str, Any]:
         starts = spread(self.problem.flat.box, _COMPARED)
-        ours, theirs = (self.proof.trials.runs(law, starts) for law in (self.controller, self.proof.rival))
+        rival, ours = self.proof.rival, self.proof.trials.runs(self.controller, starts)
+        theirs = ours if rival is self.controller else self.proof.trials.runs(rival, starts)
         both = ours.home & theirs.home
         return self._images(self.proof.lqr()) | {
             "own": self._images(self.proof.simulated())["images"],
@@ -174,7 +176,8 @@ def _image(panel: Panel, size: tuple[float, float]) -> tuple[str, str]:
     panel(drawn.add_subplot())
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
-        TightLayoutEngine(pad=0.4).execute(drawn)  # one pass, where a figure's own engine measures every text thrice
+        # Each text is measured once. A figure's own engine, or any `rect`, would measure them all again.
+        TightLayoutEngine(pad=0.4, rect=None).execute(drawn)  # type: ignore[arg-type]
         drawn.savefig(svg, format="svg", metadata={"Date": None})
     axes = drawn.axes[0]
     described = (*axes.get_title().splitlines(), axes.get_ylabel(), axes.get_xlabel())
@@ -191,7 +194,7 @@ def _page(certificate: Certificate, title: str, verdict: Verdict, drawn: dict[st
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"percent": percent, "limits": summary.limits, "number": lambda x, n=5: f"{x + 0.0:.{n}g}"}
+    pages.filters |= {"percent": percent, "limits": wording.limits, "number": lambda x, n=5: f"{x + 0.0:.{n}g}"}
     return pages.get_template("report.html").render(
         title=title,
         written=datetime.now(UTC),
@@ -203,5 +206,6 @@ def _page(certificate: Certificate, title: str, verdict: Verdict, drawn: dict[st
         problem=problem,
         plant=problem.plant,
         fingerprint=fingerprint(controller),
-        summary=summary,
+        facts_of=facts,
+        wording=wording,
     )
