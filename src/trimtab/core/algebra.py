@@ -58,7 +58,7 @@ def tangent(tape: Tape, index: int) -> Tape:
     def body(recorder: Recorder, inputs: list[Symbol]) -> Any:
         def apply(node: Node, args: list[tuple[Symbol, Symbol | None]]) -> tuple[Symbol, Symbol | None]:
             values, changes = [value for value, _ in args], [change for _, change in args]
-            value = recorder.record(node._replace(args=tuple(a.index for a in values)))
+            value = recorder.repeat(node, values)
             moved = [place for place, change in enumerate(changes) if change is not None]
             if not moved:
                 return value, None

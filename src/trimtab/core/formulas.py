@@ -59,12 +59,11 @@ def _terms(tape: Tape) -> int:
 
 
 def _described(tape: Tape, names: list[str]) -> str:
-    read = {i for node in tape.nodes for i in node.args}
     kinds = Counter({"linear": "weighted sum", "mul": "product"}.get(node.op, node.op) for node in tape.nodes)
     constants = sum(abs(value) not in (0, 1) for node in tape.nodes for value in (node.bias, *node.weights))
     constants += sum(table.values.size for table in {node.table for node in tape.nodes} if table)
     return (
-        f"a function of {', '.join(name for i, name in enumerate(names) if i in read)} with {constants:,} constants "
+        f"a function of {', '.join(names[i] for i in tape.inputs_read)} with {constants:,} constants "
         f"and {len(tape.nodes):,} operations ({', '.join(f'{kind}: {n:,}' for kind, n in kinds.most_common())})"
     )
 

@@ -293,7 +293,7 @@ def rounding_error(
     """
     arithmetic = _Arithmetic(unit, accuracy, smallest, largest)
     parts, given = np.array(box, float)[None], np.full(tape.inputs, input_error, float)
-    read = np.isin(range(tape.inputs), [*tape.outputs, *(i for node in tape.nodes for i in node.args)])
+    read = np.isin(range(tape.inputs), tape.inputs_read)
     widths = np.where(read & (parts[0, :, 1] > parts[0, :, 0]), np.diff(parts[0])[:, 0], np.inf)
     while 2 * len(parts) <= min(boxes, _BATCH):
         parts = _halved(parts, widths)

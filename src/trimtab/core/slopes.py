@@ -19,6 +19,7 @@ from .tape import Tape
 
 UNDEFINED = arb("nan")
 UNIT = arb(0, 1)
+PINPOINT = 2.0**-40  # the radius of a ball so small that slopes over it are those at its centre
 
 
 class Local(NamedTuple):

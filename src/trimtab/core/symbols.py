@@ -72,9 +72,13 @@ class Recorder:
         rows = zip(weights, np.broadcast_to(biases, len(weights)), strict=True)
         return [self.linear(row, args, bias) for row, bias in rows]
 
+    def repeat(self, node: Node, args: Sequence[Symbol]) -> Symbol:
+        """Another tape's operation on these arguments."""
+        return self.record(node._replace(args=tuple(a.index for a in args)))
+
     def inline(self, tape: Tape, inputs: Sequence[Symbol]) -> list[Symbol]:
         """Another tape's outputs on these inputs."""
-        return tape.run(inputs, lambda node, args: self.record(node._replace(args=tuple(a.index for a in args))))
+        return tape.run(inputs, self.repeat)
 
     def decide(self, test: Symbol) -> bool:
         if len(self.decisions) > MAX_DECISIONS:

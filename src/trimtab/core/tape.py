@@ -87,6 +87,11 @@ class Tape:
                 result[chunk] = self.evaluate(list(points[chunk].T.copy()), np).T
         return result
 
+    @property
+    def inputs_read(self) -> list[int]:
+        """The inputs that a node or an output reads, in order."""
+        return sorted({i for reads in (*(n.args for n in self.nodes), self.outputs) for i in reads if i < self.inputs})
+
     def selecting(self, outputs: Sequence[int]) -> "Tape":
         """The tape of these values, without the nodes that they do not need."""
         needed = set(outputs)

@@ -46,12 +46,13 @@ def least_eigenvalue(matrix: Floats) -> float:
     return float(np.linalg.eigvalsh(_unit_diagonal(matrix, matrix))[0])
 
 
-def cross_weight(value: Any, states: int, inputs: int) -> Floats:
-    matrix = np.zeros((states, inputs)) if value is None else floats(value, "N")
-    if matrix.size == states * inputs and min(states, inputs) == 1:
-        matrix = matrix.reshape(states, inputs)
-    if matrix.shape != (states, inputs) or not np.isfinite(matrix).all():
-        raise ProblemError(f"N must be finite and {states} by {inputs}, not {matrix.tolist()}.")
+def finite_matrix(value: Any, height: int, width: int, name: str) -> Floats:
+    """A single row or column may come in any shape."""
+    matrix = floats(value, name)
+    if matrix.size == height * width and min(height, width) == 1:
+        matrix = matrix.reshape(height, width)
+    if matrix.shape != (height, width) or not np.isfinite(matrix).all():
+        raise ProblemError(f"{name} must be finite and {height} by {width}, not {matrix.tolist()!r:.200}.")
     return matrix
 
 

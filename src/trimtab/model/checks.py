@@ -88,7 +88,7 @@ def check_invertible(plant: Plant, points: Floats, home: Floats) -> None:
             for _ in range(60):
                 between = (near + far) / 2
                 near, far = (between, far) if sign * determinant(between[None])[0, 0] > 0 else (near, between)
-            read = sorted({i for step in determinant.nodes for i in step.args if i < len(home)})
+            read = determinant.inputs_read
             names = [(plant.states + plant.inputs + plant.parameters)[i] for i in read]
             raise ProblemError(
                 f"A matrix that the plant inverts is singular inside the box, at {named(names, far[read])}. "

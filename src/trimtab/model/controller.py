@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from ..core.algebra import vector_of, with_last_fixed
 from ..core.arrays import Floats, named, positive, rows
 from ..core.errors import ProblemError
-from ..core.slopes import Local, Neighbourhood, middle, stacked
+from ..core.slopes import PINPOINT, Local, Neighbourhood, middle, stacked
 from ..core.stages import Staged
 from ..core.symbols import Recorder, Symbol, build
 from ..core.tape import Tape
@@ -182,7 +182,7 @@ class Controller(Shown):
 
     @cached_property
     def _at_goal(self) -> list[Local]:
-        near, known = Neighbourhood(self.law.inputs, 2.0**-40), self.problem.known
+        near, known = Neighbourhood(self.law.inputs, PINPOINT), self.problem.known
         return near.enclose(self.law, near.about(0 * known.goal, known.x_scale))
 
     @cached_property

@@ -7,16 +7,15 @@ import numpy as np
 from ..core.arrays import Floats, named
 from ..core.errors import ProblemError
 from ..core.sampling import spread
-from ..core.slopes import Neighbourhood, middle, stacked
+from ..core.slopes import PINPOINT, Neighbourhood, middle, stacked
 from .plant import Plant
 
 ROUNDING_LEVEL = 2.0**-40  # of a state's size: how far one step may move the goal, and it still be an equilibrium
-_NEAR = 2.0**-40
 
 
 def jacobian(plant: Plant, goal: Floats, trim: Floats, scale: Floats) -> Floats:
     """The slope of the user's own function at the goal. Raises if it has none."""
-    near = Neighbourhood(len(scale), _NEAR)
+    near = Neighbourhood(len(scale), PINPOINT)
     values = near.enclose(plant.tape, near.about(np.r_[goal, trim], scale))
     slope = middle(stacked([value.slope for value in values])) / scale
     for name, value, row in zip(plant.states, values, slope, strict=True):

@@ -161,10 +161,8 @@ def integration_error(controller: Controller, e: Floats) -> float | None:
             x, u = problem.goal + e, controller.act(e)
             after = plant.advance(x, u)
             errors = np.abs(after - finer.advance(x, u)) / problem.x_scale
-            e, worst = (
-                problem.error(after),
-                max(worst, float(np.nan_to_num(errors, nan=1e300).max(initial=0))),
-            )
+            worst = max(worst, float(np.nan_to_num(errors, nan=1e300).max(initial=0)))
+            e = problem.error(after)
     if worst > _ROUGH:
         warnings.warn(
             f"With these substeps, one sample is off by up to {worst:.2g} half-widths of the box on runs "

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .problem import Problem
 
 _WHOLE_TURN = 1e-8  # of a period: a jump this close to whole turns is counted as noise
+_ROUNDED_UP = 1 + 2.0**-40  # covers the rounding in a sum of positive products
 
 
 def _but_periodic(problem: Problem, box: Floats) -> Floats:
@@ -81,14 +82,12 @@ class Extension:
 
     @cached_property
     def targets(self) -> Tape:
-        problem = self.problem
-        return problem.schedule.targets if problem.schedule else build(0, lambda *_: [*problem.goal, *problem.trim])
+        schedule = self.problem.schedule
+        return schedule.targets if schedule else build(0, lambda *_: self._fixed_targets)
 
     def targets_at(self, constants: Floats) -> Floats:
         """The goal and the trim, for rows of constants."""
-        if self.problem.schedule:
-            return self.targets(constants)
-        return np.tile(np.r_[self.problem.goal, self.problem.trim], (len(constants), 1))
+        return self.targets(constants) if self.problem.schedule else np.tile(self._fixed_targets, (len(constants), 1))
 
     def targets_once(self, constants: list[float]) -> list[float]:
         return self._staged_targets.one(constants) if self.moves.any() else self._fixed_targets
@@ -104,7 +103,7 @@ class Extension:
     @cached_property
     def moves(self) -> Bools:
         """Which targets are anything but their values mid-range."""
-        fixed = [Tape(self.targets.inputs, self.targets.nodes, ()).selecting([i]).nodes for i in self.targets.outputs]
+        fixed = [self.targets.selecting([i]).nodes for i in self.targets.outputs]
         values = zip(fixed, self._fixed_targets, strict=True)
         return np.array([not (len(nodes) == 1 and not nodes[0].args and nodes[0].bias == at) for nodes, at in values])
 
@@ -167,7 +166,7 @@ class Extension:
         jumps = np.abs(problem.error(turns.T, [0.0] * self.n))
         small = (jumps <= _WHOLE_TURN * problem.x_scale).all(axis=1)
         moved = np.abs(observer.first_gain) @ noise + jumps[small].sum(axis=0)
-        return moved * (1 + 2.0**-40), np.flatnonzero(~small)
+        return moved * _ROUNDED_UP, np.flatnonzero(~small)
 
     @np.errstate(all="ignore")
     def _may_jump(self, y: Floats, goals: Floats) -> Bools:

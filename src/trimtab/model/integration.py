@@ -16,7 +16,7 @@ _AT_THE_GOAL, _USELESS = 2e-5, 0.25
 @np.errstate(all="ignore")
 def step_errors(plant: Plant, x: Floats, u: Floats, scale: Floats, box: Floats) -> Floats:
     """The error of each sample that ends in the box, or should have. Other samples are left out."""
-    coarse, fine = plant.advance(x, u), plant.with_substeps(4 * (plant.substeps or 1)).advance(x, u)
+    coarse, fine = plant.advance(x, u), plant.refined.advance(x, u)
     matters = within(coarse, box) | within(fine, box)
     moved = np.abs((fine - x) / scale).max(axis=1)
     errors = np.abs((coarse - fine) / scale).max(axis=1) / (moved + 1e-9)

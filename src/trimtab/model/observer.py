@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..core.algebra import vector_of
-from ..core.arrays import Floats, floats, frozen
+from ..core.arrays import Floats, frozen
 from ..core.errors import ProblemError
 from ..core.sampling import spread
 from ..core.symbols import Recorder, Symbol, build
 from ..core.tape import Tape
 from ..core.tracing import compare, trace
+from .arguments import finite_matrix
 from .riccati import Linear, riccati
 
 if TYPE_CHECKING:
@@ -51,7 +52,10 @@ def observer(problem: Problem, given: Any) -> Observer | None:
         step, x = trace(given, sizes, n, "observer"), problem.checked_points
         compare(step, given, sizes, np.c_[x[:, :n], measure(x[::-1, :n]), x[:, n:]], "observer")
     else:
-        gain = _kalman_gain(problem, slope / scale, reach) if given is None else _gain(given, n, len(slope))
+        if given is None:
+            gain = _kalman_gain(problem, slope / scale, reach)
+        else:
+            gain = finite_matrix(given, n, len(slope), "observer, unless it is a function,")
 
         def body(recorder: Recorder, inputs: list[Symbol]) -> Any:
             estimate, y, held = inputs[:n], inputs[n : n + len(slope)], inputs[n + len(slope) :]
@@ -65,17 +69,6 @@ def observer(problem: Problem, given: Any) -> Observer | None:
 def _couples_a_periodic_state(problem: Problem) -> bool:
     joint = problem.quadratic_cost
     return bool((joint - np.diag(np.diag(joint)))[list(problem.periodic)].any())
-
-
-def _gain(given: Any, states: int, outputs: int) -> Floats:
-    gain = floats(given, "observer")
-    if gain.size == states * outputs and min(states, outputs) == 1:
-        gain = gain.reshape(states, outputs)
-    if gain.shape != (states, outputs) or not np.isfinite(gain).all():
-        raise ProblemError(
-            f"observer must be a function, or a finite gain of {states} by {outputs}, not {given!r:.80}."
-        )
-    return gain
 
 
 def _kalman_gain(problem: Problem, slope: Floats, reach: Floats) -> Floats:

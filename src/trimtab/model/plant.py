@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core.algebra import with_last_fixed
+from ..core.algebra import vector_of, with_last_fixed
 from ..core.arrays import Floats, positive, rows, side_by_side, whole
 from ..core.errors import ProblemError
 from ..core.sampling import spread
@@ -183,11 +183,11 @@ class Plant(Shown):
         return build(self.tape.inputs, self._runge_kutta) if self.is_continuous else self.tape
 
     def _runge_kutta(self, recorder: Recorder, inputs: list[Symbol]) -> Any:
-        x, u = np.array(inputs[: len(self.states)], dtype=object), inputs[len(self.states) :]
+        x, u = vector_of(inputs[: len(self.states)]), inputs[len(self.states) :]
         h = recorder.lift(self.dt) / self.substeps
 
         def rate(state: Any) -> Any:
-            return np.array(recorder.inline(self.tape, [*state, *u]), dtype=object)
+            return vector_of(recorder.inline(self.tape, [*state, *u]))
 
         k1 = rate(x)
         k2 = rate(x + k1 * (h / 2))
@@ -199,6 +199,11 @@ class Plant(Shown):
         if substeps not in self._variants:
             self._variants[substeps] = replace(self, substeps=substeps)
         return self._variants[substeps]
+
+    @property
+    def refined(self) -> Plant:
+        """With four times the substeps, to estimate the integration's error."""
+        return self.with_substeps(4 * (self.substeps or 1))
 
     @cached_property
     def _variants(self) -> dict[int, Plant]:

@@ -14,7 +14,7 @@ from ..core.algebra import with_last_fixed
 from ..core.arrays import Bools, Floats, frozen, named, vector
 from ..core.errors import ProblemError
 from ..core.sampling import spread, within
-from ..core.slopes import Local, Neighbourhood, above, middle, stacked
+from ..core.slopes import PINPOINT, Local, Neighbourhood, above, middle, stacked
 from ..core.symbols import Recorder, Symbol, build
 from ..core.tape import Tape
 from ..core.tracing import compare, trace
@@ -94,7 +94,7 @@ class Problem(Shown):
         self.plant = plant
         self.Q: Floats | Tape = trace(Q, (n,), 1, "Q") if callable(Q) else arguments.weight(Q, n, "Q", definite=False)
         self.R = arguments.weight(R, m, "R", definite=True)
-        self.N = arguments.cross_weight(N, n, m)
+        self.N = np.zeros((n, m)) if N is None else arguments.finite_matrix(N, n, m, "N")
         self.x_bounds = arguments.bounds(x_bounds, plant.states, "x_bounds")
         self.u_bounds = arguments.bounds(u_bounds, plant.inputs, "u_bounds")
         self.domain = self.x_bounds if domain is None else arguments.bounds(domain, plant.states, "domain")
@@ -211,7 +211,7 @@ class Problem(Shown):
         """With four times the substeps, if it has any."""
         if self.finer:
             return self.finer()
-        return self.plant.with_substeps(4 * (self.plant.substeps or 1)) if self.plant.is_continuous else None
+        return self.plant.refined if self.plant.is_continuous else None
 
     @property
     def rounding_level(self) -> Floats:
@@ -303,7 +303,7 @@ class Problem(Shown):
 
     @cached_property
     def _at_goal(self) -> tuple[list[Any], Floats]:
-        near, n = Neighbourhood(len(self._scale), 2.0**-40), len(self.goal)
+        near, n = Neighbourhood(len(self._scale), PINPOINT), len(self.goal)
         point = near.about(np.r_[0 * self.goal, self.trim], self._scale)
         after = self.enclose_step(near, point[:n], point[n:])
         return [e.centre for e in after], middle(stacked([e.slope for e in after])) / self._scale
@@ -362,7 +362,7 @@ class Problem(Shown):
 
     @cached_property
     def _cost_at_goal(self) -> Any:
-        near = Neighbourhood(len(self._scale), 2.0**-40, second_order=True)
+        near = Neighbourhood(len(self._scale), PINPOINT, second_order=True)
         return near.enclose(self.cost, near.about(np.r_[0 * self.goal, self.trim], self._scale))[0]
 
     @cached_property

@@ -19,11 +19,7 @@ from ..proof.paving import try_boxes
 from ..proof.search import Runner
 from ..proof.tube import Loop
 
-_SIZES = (
-    1e-2,
-    1e-4,
-    1e-8,
-)  # of the box: the wide ones allow for disturbances, the narrow ones nearly always pass
+_SIZES = (1e-2, 1e-4, 1e-8)  # of the box: the wide ones allow for disturbances, the narrow ones nearly always pass
 
 
 class Handover(NamedTuple):
@@ -50,10 +46,8 @@ def prove_handover(controller: Controller, expected: Floats) -> Handover:
     if not len(boxes):
         return Handover(controller, ellipsoid, boxes, np.zeros((0, len(problem.goal) + 1)))
     with ThreadPoolExecutor(1) as thread:  # the other cores are left to the control loop
-        run, most_steps = (
-            Runner(Loop.of(controller, ellipsoid), Crew(thread, 1)),
-            int(runs.steps[runs.home].max()) + settling,
-        )
+        run = Runner(Loop.of(controller, ellipsoid), Crew(thread, 1))
+        most_steps = int(runs.steps[runs.home].max()) + settling
         results, bounds = try_boxes(problem, boxes, ellipsoid, Atlas.blank(problem.box), run, most_steps)
     landed = results.outcome == Outcome.LANDED
     return Handover(controller, ellipsoid, boxes[landed], bounds[landed])

@@ -139,7 +139,7 @@ def _in_coefficients(plant: Plant, coefficients: tuple[Coefficient, ...]) -> Tap
             if node in divisions and coefficients[index := divisions[node][0]].shift == divisions[node][2]:
                 middle, half = coefficients[index].middle_and_half
                 return (middle + half * inputs[first + index]) * float(1 / divisions[node][1])
-            return recorder.record(node._replace(args=tuple(a.index for a in args)))
+            return recorder.repeat(node, args)
 
         parameters = [each.parameter(scaled) for each, scaled in zip(coefficients, inputs[first:], strict=True)]
         return plant.tape.run(inputs[:first] + parameters, apply)
@@ -151,8 +151,7 @@ def _check_bend(plant: Plant, coefficients: tuple[Coefficient, ...], rates: Tape
     """`clarity` is each coefficient's typical effect over the remainder, in the state that shows it best."""
     first, names = len(plant.states + plant.inputs), plant.parameters
     for j in np.argsort(clarity):
-        slope = tangent(rates, first + j)
-        bends = sorted(i - first for i in _read(slope) if i >= first)
+        bends = [i - first for i in tangent(rates, first + j).inputs_read if i >= first]
         if bends and not clarity[j] * _BENT >= 1:
             other = next((i for i in bends if i != j), None)
             product = " * ".join(
@@ -163,17 +162,13 @@ def _check_bend(plant: Plant, coefficients: tuple[Coefficient, ...], rates: Tape
                 f"The plant is far from affine in {names[j]}, so it cannot be estimated with finitely many mistakes. "
                 f"Make a parameter of the coefficient itself, such as {own or product}."
             )
-        if first + j not in _read(rates):
+        if first + j not in rates.inputs_read:
             raise ProblemError(f"The plant does not depend on {names[j]}, so it cannot be estimated.")
         if not clarity[j] * _BENT_BY_SAMPLING >= 1:
             raise ProblemError(
                 f"Over one sample the plant is too far from affine in {names[j]}. Shorten dt, or narrow its range or "
                 "the limits."
             )
-
-
-def _read(tape: Tape) -> set[int]:
-    return {i for reads in (*(node.args for node in tape.nodes), tape.outputs) for i in reads if i < tape.inputs}
 
 
 def _written(name: str, coefficient: Coefficient) -> str:
@@ -185,6 +180,6 @@ def _own_expression(plant: Plant, index: int) -> str | None:
     """The last nonlinear value on the tape that depends on this input alone."""
     tape, names = plant.tape, plant.states + plant.inputs + plant.parameters
     for place in reversed(range(len(tape.nodes))):
-        if tape.nodes[place].op != "linear" and _read(part := tape.selecting([tape.inputs + place])) == {index}:
+        if tape.nodes[place].op != "linear" and (part := tape.selecting([tape.inputs + place])).inputs_read == [index]:
             return "; ".join(equations(part, names, ["c"]))
     return None
