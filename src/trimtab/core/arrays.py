@@ -1,7 +1,7 @@
 """Users' numbers, in whatever container they come, as plain float arrays."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -15,12 +15,12 @@ Bools = NDArray[np.bool_]
 Ints = NDArray[Any]  # of any integer type
 
 
-def floats(value: Any, name: str) -> Floats:
-    """A float array that shares no memory with `value`."""
+def floats(value: Any, name: str, *, copy: bool = True) -> Floats:
+    """A float array, which shares no memory with `value` unless `copy` is off."""
     try:
         if value is None or np.iscomplexobj(value):
             raise TypeError
-        return np.array(value, dtype=float)
+        return np.array(value, dtype=float, copy=copy or None)
     except (TypeError, ValueError):
         raise ProblemError(f"{name} must be real numbers in a regular shape, not {value!r:.80}.") from None
 
@@ -32,25 +32,43 @@ def frozen(array: Any) -> Any:
 
 
 def rows(value: Any, length: int, name: str) -> tuple[Floats, bool]:
-    """One vector or a batch as shape (N, length), and whether it was one vector."""
-    array = floats(value, name)
+    """One vector or a batch as shape (N, length), and whether it was one vector. A batch may be a view of `value`."""
+    array = floats(value, name, copy=False)
     if array.ndim == 2 and array.shape[1] == length:
-        return array, False
+        return frozen(array.view()), False
     if array.size == length and array.shape in ((), (length,), (length, 1)):
-        return array.reshape(1, length), True
+        return array.reshape(1, length).copy(), True
     found = f"{array.size} entries" if array.ndim < 2 else f"shape {array.shape}"
     raise ProblemError(f"{name} has {found}; expected {length}, or shape (N, {length}) for a batch.")
 
 
-def side_by_side(**parts: tuple[Floats, bool]) -> tuple[Floats, bool]:
-    """Results of `rows`, joined. One vector goes with every row of a batch."""
+def aligned(**parts: tuple[Floats, bool]) -> tuple[list[Floats], bool]:
+    """Results of `rows`, with equally many rows. One vector goes with every row of a batch."""
     batches = {name: len(array) for name, (array, one) in parts.items() if not one}
     if len(set(batches.values())) > 1:
         raise ProblemError(" but ".join(f"{name} has {count} rows" for name, count in batches.items()) + ".")
-    count, filled = max(batches.values(), default=1), [array for array, _ in parts.values() if array.shape[1]]
-    if len(filled) == 1 and len(filled[0]) == count:
-        return filled[0], not batches
-    return np.hstack([np.broadcast_to(array, (count, array.shape[1])) for array, _ in parts.values()]), not batches
+    count, arrays = max(batches.values(), default=1), (array for array, _ in parts.values())
+    return [a if len(a) == count else np.broadcast_to(a, (count, a.shape[1])) for a in arrays], not batches
+
+
+def side_by_side(**parts: tuple[Floats, bool]) -> tuple[Floats, bool]:
+    """`aligned`, and joined."""
+    arrays, one = aligned(**parts)
+    filled = [array for array in arrays if array.shape[1]]
+    return filled[0] if len(filled) == 1 else np.hstack(arrays), one
+
+
+def in_blocks(function: Callable[..., Floats], size: int, *batches: Floats) -> Floats:
+    """function(*batches), `size` rows at a time, so that its temporaries do not grow with the batch."""
+    count = len(batches[0])
+    if count <= size:
+        return function(*batches)
+    for start in range(0, count, size):
+        block = function(*(batch[start : start + size] for batch in batches))
+        if not start:
+            result = np.empty((count, *block.shape[1:]))
+        result[start : start + size] = block
+    return result
 
 
 def vector(value: Any, length: int, name: str) -> Floats:

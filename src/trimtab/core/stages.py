@@ -14,9 +14,10 @@ from .arrays import Bools, Floats
 from .atoms import ONE, Combination, collapse
 from .errors import ModelError
 from .table import Table
-from .tape import OPERATIONS, Tape, chunks
+from .tape import OPERATIONS, Tape, rows_in_cache
 
 _LONG, _MOST_ATOMS = 600, 4096
+_BLOCK = 2**15
 
 
 class Stage(NamedTuple):
@@ -135,6 +136,10 @@ class Staged:
             matrix[:, np.add(stage.sources, 1)] = stage.weights.reshape(len(matrix), -1)
             self._matrices.append((stage, matrix))
         self._idle: list[_Workspace] = []  # a call takes one out, so threads never share
+        self._chunk = rows_in_cache(4 * sum(len(matrix) for _, matrix in self._matrices))
+        # How many rows a caller should prepare at a time. They are whole chunks, since BLAS rounds a chunk's last rows
+        # in its own way, and enough of them to pay for a workspace.
+        self.block = self._chunk * math.ceil(_BLOCK / self._chunk)
 
     def one(self, point: Sequence[float] | Floats) -> list[float]:
         try:
@@ -148,11 +153,12 @@ class Staged:
     def __call__(self, points: Floats) -> Floats:
         """Shape (N, inputs) to (N, outputs)."""
         result, workspace = np.empty((len(points), len(self.tape.outputs))), None
-        for chunk in chunks(len(points), 4 * sum(len(matrix) for _, matrix in self._matrices)):
-            columns = points[chunk].T
+        for start in range(0, len(points), self._chunk):
+            columns = points[start : start + self._chunk].T
             if workspace is None or workspace.inputs.shape != columns.shape:
                 workspace = _Workspace(self.tape.inputs, self._matrices, columns.shape[1:])
-            result[chunk] = workspace.run(columns).T
-        if (doubtful := ~np.isfinite(result).all(axis=1)).any():
+            result[start : start + self._chunk] = workspace.run(columns).T
+        if not np.isfinite(result).all():
+            doubtful = ~np.isfinite(result).all(axis=1)
             result[doubtful] = self.tape(points[doubtful])
         return result

@@ -6,6 +6,8 @@ except in the branch that `where` does not take.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,9 +67,25 @@ class Tape:
     def run(self, inputs: Sequence[Any], apply: Callable[[Node, list[Any]], Any]) -> list[Any]:
         """The outputs in any arithmetic: `apply` gives a node's value from its arguments'."""
         values = list(inputs)
-        for node in self.nodes:
+        for node, spent in zip(self.nodes, self._spent, strict=True):
             values.append(apply(node, [values[i] for i in node.args]))
+            for i in spent:  # so that the next array can take its place in the cache
+                values[i] = None
         return [values[i] for i in self.outputs]
+
+    @cached_property
+    def _spent(self) -> list[list[int]]:
+        """For each node, the values that it is the last to need."""
+        last = {i: place for place, node in enumerate(self.nodes) for i in node.args}
+        spent: list[list[int]] = [[] for _ in self.nodes]
+        for i in last.keys() - set(self.outputs):
+            spent[last[i]].append(i)
+        return spent
+
+    @cached_property
+    def block(self) -> int:
+        """How many rows of a batch it takes at a time."""
+        return rows_in_cache(self.inputs + max(accumulate((1 - len(spent) for spent in self._spent), initial=0)))
 
     def evaluate(self, inputs: Sequence[Any], xp: Any, keep: Mapping[Node, Callable[[Any], Any]] | None = None) -> Any:
         """The outputs, stacked on a first axis, from one array an input. `keep` may wrap some nodes' values."""
@@ -83,8 +101,11 @@ class Tape:
         """Shape (N, inputs) to (N, outputs), NaN where undefined."""
         result = np.empty((len(points), len(self.outputs)))
         with np.errstate(all="ignore"):
-            for chunk in chunks(len(points), len(self.nodes)):
-                result[chunk] = self.evaluate(list(points[chunk].T.copy()), np).T
+            for start in range(0, len(points), self.block):
+                rows = slice(start, start + self.block)
+                values = self.run(list(points[rows].T.copy()), lambda node, args: node.evaluate(args, np))
+                for column, value in enumerate(values):
+                    result[rows, column] = value
         return result
 
     @property
@@ -107,7 +128,6 @@ class Tape:
         return Tape(self.inputs, tuple(nodes), tuple(renumbered[i] for i in outputs))
 
 
-def chunks(count: int, values_each: int) -> list[slice]:
-    """Slices of a batch, each small enough for its intermediate values to stay in the cache."""
-    size = max(256, 2**19 // (values_each + 32))
-    return [slice(start, start + size) for start in range(0, count, size)]
+def rows_in_cache(values_each: int) -> int:
+    """How many rows of a batch are few enough for their intermediate values to stay in the cache."""
+    return max(256, 2**19 // (values_each + 32))

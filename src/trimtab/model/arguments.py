@@ -99,7 +99,7 @@ def values_in(given: Any, names: Sequence[str], box: Floats, name: str) -> tuple
         raise ProblemError(f"Pass {name}=, with a value for each of: {listed}.")
     if isinstance(given, Mapping):
         given = np.stack(np.broadcast_arrays(*(floats(given[each], name) for each in names)), axis=-1)
-    values = floats(given, name)
+    values = floats(given, name, copy=False)
     return rows(values[:, None] if len(names) == 1 < values.size and values.ndim == 1 else values, len(names), name)
 
 

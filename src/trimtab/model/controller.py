@@ -13,7 +13,7 @@ from flint import arb
 from numpy.typing import ArrayLike
 
 from ..core.algebra import vector_of, with_last_fixed
-from ..core.arrays import Floats, named, positive, rows
+from ..core.arrays import Floats, in_blocks, named, positive, rows
 from ..core.errors import ProblemError
 from ..core.slopes import PINPOINT, Local, Neighbourhood, middle, stacked
 from ..core.stages import Staged
@@ -77,15 +77,21 @@ class Controller(Shown):
 
     def __call__(self, x: ArrayLike, p: Any = None, *, setpoint: Any = None) -> Floats:
         """The input: shape (m,) for one state, (N, m) for a batch. A law with a memory is run by `start`."""
+        problem = self.problem
         if p is None and setpoint is None and self.known is self:
-            e = self._errors(x)
-            return self.act_once(e) if isinstance(e, list) else self.act(e)
-        problem, extension = self.problem, self.problem.extension
+            if isinstance(checked := self._checked(x), list):
+                return self.act_once(problem.error_terms(checked))
+            return in_blocks(lambda block: self.act(problem.error(block)), self._law.block, checked)
+        extension = problem.extension
         if (state := extension.quick_state(x, p, setpoint)) is not None:
             return np.array(self.input_once(state, extension.targets_once(state[extension.n + extension.remembered :])))
-        errors, trims, one = extension.known_errors(x, p, setpoint)
-        u = np.clip(self.known.act(errors) + (trims - problem.trim), *problem.u_bounds.T)
+        states, constants, one = extension.known_rows(x, p, setpoint)
+        u = in_blocks(self._scheduled, self.known._law.block, states, constants)
         return u[0] if one else u
+
+    def _scheduled(self, states: Floats, constants: Floats) -> Floats:
+        errors, trims = self.problem.extension.known_errors(states, constants)
+        return np.clip(self.known.act(errors) + (trims - self.problem.trim), *self.problem.u_bounds.T)
 
     def start(self, y0: ArrayLike, u0: ArrayLike | None = None, p: Any = None, *, setpoint: Any = None) -> Running:
         """A callable that keeps the memory, from the first reading and the input before it (by default the trim)."""
@@ -146,25 +152,28 @@ class Controller(Shown):
 
     def value(self, x: ArrayLike, p: Any = None, *, setpoint: Any = None) -> Any:
         """An estimate of the cost from x: a float, or shape (N,). `Certificate.cost_bound` is the proven one."""
+        problem, critic = self.problem, self._critic
         if p is None and setpoint is None and self.known is self:
-            e = self._errors(x)
-            return self._critic.one(e)[0] if isinstance(e, list) else self._critic(e)[:, 0]
-        errors, _, one = self.problem.extension.known_errors(x, p, setpoint)
-        values = self._critic(errors)[:, 0]
+            if isinstance(checked := self._checked(x), list):
+                return critic.one(problem.error_terms(checked))[0]
+            return in_blocks(lambda block: critic(problem.error(block))[:, 0], critic.block, checked)
+        extension = problem.extension
+        states, constants, one = extension.known_rows(x, p, setpoint)
+        values = in_blocks(lambda *b: critic(extension.known_errors(*b)[0])[:, 0], critic.block, states, constants)
         return float(values[0]) if one else values
 
-    def _errors(self, x: ArrayLike) -> list[float] | Floats:
+    def _checked(self, x: ArrayLike) -> list[float] | Floats:
         """A list for one state, rows for a batch."""
         problem = self.problem
         if type(x) is np.ndarray and x.shape == problem.goal.shape and x.dtype == float:
             state = x.tolist()
             if math.isfinite(sum(state)):
-                return problem.error_terms(state)
+                return state
         states, one = rows(x, len(problem.goal), "x")
         if not np.isfinite(states).all():
             bad = states[np.isfinite(states).all(axis=1).argmin()]
             raise ProblemError(f"x must be finite, but has {named(problem.plant.states, bad)}.")
-        return problem.error_terms(states[0].tolist()) if one else problem.error(states)
+        return states[0].tolist() if one else states
 
     @property
     def K(self) -> Floats:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.algebra import vector_of, wrapped
-from ..core.arrays import Bools, Floats, Ints, named, rows, side_by_side
+from ..core.arrays import Bools, Floats, Ints, aligned, named, rows, side_by_side
 from ..core.errors import ProblemError
 from ..core.sampling import within
 from ..core.stages import Staged
@@ -127,18 +127,22 @@ class Extension:
         inside = all(low <= c <= high for c, (low, high) in zip(state[sizes[0] :], self._ranges, strict=True))
         return state if inside and math.isfinite(sum(state)) else None
 
-    def known_errors(self, x: Any, p: Any, setpoint: Any) -> tuple[Floats, Floats, bool]:
-        """Rows of errors and of trims, and whether x was one state."""
+    def known_rows(self, x: Any, p: Any, setpoint: Any) -> tuple[Floats, Floats, bool]:
+        """Checked rows of the known state, those of its constants, and whether x was one state."""
         if self.remembered and np.shape(x)[-1:] == (self.n,):
             raise ProblemError(f"This law has a memory, {list(self.memory_names)}: run it with controller.start(y0).")
-        size = self.n + self.remembered
-        state, one = side_by_side(x=rows(x, size, "x"), constants=self.constants(p, setpoint))
-        if not np.isfinite(state[:, :size]).all():
-            raise ProblemError(
-                f"x must be finite, not {state[np.isfinite(state).all(axis=1).argmin(), :size].tolist()}."
-            )
-        targets = self.targets_at(self.in_range(state[:, size:]))
-        return self.problem.known.error(state, self.origin(list(targets.T))), targets[:, self.n :], one
+        given = self.constants(p, setpoint)
+        (states, constants), one = aligned(x=rows(x, self.n + self.remembered, "x"), constants=given)
+        if not np.isfinite(states).all():
+            raise ProblemError(f"x must be finite, not {states[np.isfinite(states).all(axis=1).argmin()].tolist()}.")
+        self.in_range(given[0])
+        return states, constants, one
+
+    def known_errors(self, states: Floats, constants: Floats) -> tuple[Floats, Floats]:
+        """From `known_rows`, to rows of errors and of trims."""
+        targets = self.targets_at(constants)
+        errors = self.problem.known.error(np.hstack([states, constants]), self.origin(list(targets.T)))
+        return errors, targets[:, self.n :]
 
     def with_memory(self, x: Any, p: Any, setpoint: Any) -> tuple[Floats, bool]:
         """Rows of the true state, the memory and the constants. Without a memory, x has the one that `start` makes.

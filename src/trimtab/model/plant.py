@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..core.algebra import vector_of, with_last_fixed
-from ..core.arrays import Floats, positive, rows, side_by_side, whole
+from ..core.arrays import Floats, aligned, in_blocks, positive, rows, whole
 from ..core.errors import ProblemError
 from ..core.sampling import spread
 from ..core.stages import Staged, fits, is_wide
@@ -23,6 +23,7 @@ from .shown import Shown
 
 MAX_STATES, MAX_INPUTS, MAX_SUBSTEPS = 32, 8, 1024
 MAX_CONSTANTS = 6  # parameters and setpoints together
+_SETTLED_TOGETHER = 2**15  # rows of a batch
 
 Names = int | Sequence[str]
 Ranges = Mapping[str, ArrayLike]
@@ -215,24 +216,28 @@ class Plant(Shown):
         `problem.plant.step` is the model that gets certified. While `substeps` is None, they are
         doubled here until the result settles.
         """
-        both, one = side_by_side(
+        batches, one = aligned(
             x=rows(x, len(self.states), "x"),
             u=rows(u, len(self.inputs), "u"),
             p=arguments.values_in(p, self.parameters, self.parameter_bounds, "p"),
         )
-        after = self.advance(*np.hsplit(both, [len(self.states)]))
+        states, inputs, parameters = batches
+        after = self.advance(states, np.hstack([inputs, parameters]) if self.parameters else inputs)
         return after[0] if one else after
 
     def advance(self, x: Floats, u: Floats) -> Floats:
         """`step` on batches that are already checked. Each row of u ends with p."""
         if self.substeps is None:
-            return self._advance_until_settled(x, u)
+            return in_blocks(self._advance_until_settled, _SETTLED_TOGETHER, x, u)
         if len(x) == 1 and self._staged:
             state, held = x[0].tolist(), u[0].tolist()
             for _ in range(self.substeps):
                 state = self._staged.one(state + held)
             return np.array([state])
-        for _ in range(self.substeps):
+        return in_blocks(self._advance_block, self._on_batches.block, x, u)
+
+    def _advance_block(self, x: Floats, u: Floats) -> Floats:
+        for _ in range(self.substeps or 1):
             x = self._on_batches(np.hstack([x, u]))
         return x
 
