@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from plants import EXACT, box, periodic_upright, uniform
+from plants import EXACT, A, B, box, periodic_upright, uniform
+from scipy.linalg import solve_discrete_are
 
 import trimtab as tt
 
@@ -43,6 +44,28 @@ def test_plants_problems_and_controllers_too(tmp_path):
     assert np.array_equal(tt.lqr(tt.load(path)).K, tt.lqr(problem).K)
     tt.save(tt.lqr(problem), path)
     assert tt.simulate(tt.load(path), [3, 1], 20).cost == tt.simulate(tt.lqr(problem), [3, 1], 20).cost
+
+
+def test_a_plant_with_more_parameters_than_a_problem_takes(tmp_path):
+    ranges = dict.fromkeys("abcdefg", (0, 9))
+    tt.save(tt.Plant.discrete(lambda x, u, p: x + p.sum(), states=1, inputs=1, parameters=ranges), tmp_path / "plant")
+    assert tt.load(tmp_path / "plant").step(1, 0, range(7)) == 22
+
+
+def test_a_users_subclass_is_saved_as_its_base(tmp_path):
+    class Cart(tt.Problem):
+        def __init__(self):
+            super().__init__(tt.Plant.linear(A, B, continuous=False), Q=1, R=3, x_bounds=box(1, 1), u_bounds=box(1))
+
+    tt.save(Cart(), tmp_path / "cart")
+    assert tt.load(tmp_path / "cart").R == 3
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It has no such permissions.")
+def test_a_private_file_stays_private(saved):
+    saved.chmod(0o600)
+    tt.save(certificate(), saved)
+    assert saved.stat().st_mode & 0o777 == 0o600
 
 
 def test_pickling_for_worker_processes():

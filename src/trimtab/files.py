@@ -3,10 +3,12 @@
 import json
 import os
 import secrets
+import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -75,6 +77,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     draft = target.with_name(f".trimtab-{secrets.token_hex(8)}.tmp")
     try:
         with draft.open("xb") as file:
+            with suppress(OSError):  # there may be no old file, or no permissions on this file system
+                shutil.copymode(target, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -124,11 +128,17 @@ def encode(value: Any, arrays: dict[str, Any]) -> Any:
         return {"array": name}
     if isinstance(value, Problem) and value.finer:
         raise FileError("What `.flat` and `.known` give cannot be saved. Save the object that it came from.")
-    if (kind := type(value).__name__) in _KINDS:
+    if kind := _kind(type(value)):
         return {"kind": kind} | {name: encode(getattr(value, name), arrays) for name in _KINDS[kind][1]}
     if isinstance(value, tuple):
         return [encode(entry, arrays) for entry in value]
     return value.item() if isinstance(value, np.generic) else value
+
+
+@cache
+def _kind(cls: type) -> str | None:
+    """A user's subclass is saved as trimtab's own class."""
+    return next((base.__name__ for base in cls.__mro__ if base.__name__ in _KINDS), None)
 
 
 def _decode(value: Any, archive: Any, field: str = "array") -> Any:
@@ -227,7 +237,7 @@ def _well_formed(thing: Any) -> Any:
 
 
 def _are_ranges(box: Any, count: int) -> Any:
-    return box.shape == (count, 2) and count <= MAX_CONSTANTS and np.isfinite(box).all() and (np.diff(box) > 0).all()
+    return box.shape == (count, 2) and np.isfinite(box).all() and (np.diff(box) > 0).all()
 
 
 def _extension_fits(problem: Problem, n: int, m: int) -> bool:
@@ -235,7 +245,7 @@ def _extension_fits(problem: Problem, n: int, m: int) -> bool:
     fits: list[Any] = [bool(problem.schedule) or not count, bool(problem.observer) == bool(own.measure)]
     if schedule := problem.schedule:
         total = count + len(schedule.setpoints)
-        fits += [total and _are_ranges(schedule.ranges, total), _maps(schedule.targets, total, n + m)]
+        fits += [0 < total <= MAX_CONSTANTS, _are_ranges(schedule.ranges, total), _maps(schedule.targets, total, n + m)]
         fits += [np.array_equal(schedule.ranges[:count], own.parameter_bounds), schedule.travel.shape == (n + m, 2)]
     if (rates := problem.rate_bounds) is not None:
         fits.append(rates.shape == (m, 2) and (rates * [-1, 1] > 0).all())

@@ -101,6 +101,11 @@ def test_it_says_when_the_assumptions_are_refuted():
     assert len(said) == 1 and learner.refuted == str(said[0].message)
 
 
+@pytest.mark.parametrize("tolerance", [1.0, []])
+def test_a_step_may_have_no_goals(tolerance):
+    assert not tt.InequalityLearner([0, 0], gain_bound=1).update(np.zeros((0, 2)), [], tolerance)
+
+
 @pytest.mark.parametrize(
     ("settings", "data", "message"),
     [
@@ -114,6 +119,7 @@ def test_it_says_when_the_assumptions_are_refuted():
         ({}, ([1, 2], 1), "needs margin="),
         ({}, ([1, 2], 1, -1), "tolerance must be positive"),
         ({}, (np.eye(2), [1, 1], [1, 1, 1]), "one number, or 2"),
+        ({"gain_bound": [1, 100]}, (np.ones(2), 2.0, 1.0), "one number, or 1"),
     ],
 )
 def test_bad_input(settings, data, message):

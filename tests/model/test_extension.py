@@ -120,6 +120,19 @@ def test_an_observer_brings_the_pendulum_home_from_its_angle_alone(measure):
     assert run.x[-1] == pytest.approx([0, 0], abs=1e-8)
 
 
+def test_an_empty_list_of_constraints_is_none():
+    assert cart(constraints=lambda x: []).constraints is None
+
+
+def test_parameters_by_name_must_be_equally_many():
+    plant = tt.Plant.discrete(
+        lambda x, u, p: p[0] * x + p[1], states=1, inputs=1, parameters={"a": (0, 1), "b": (0, 9)}
+    )
+    assert plant.step([[1], [2]], 0, {"a": 0.5, "b": [3, 4]}).tolist() == [[3.5], [5]]
+    with pytest.raises(tt.ProblemError, match=r"a has \(2,\), b has \(3,\)"):
+        plant.step([[1], [2]], 0, {"a": [0, 1], "b": [3, 4, 5]})
+
+
 def test_an_angle_may_be_read_on_any_turn():
     controller, readings = tt.lqr(pendulum(["angle"])), np.linspace(2.9, 3.4, 20)
     plain, turned = controller.start(readings[0]), controller.start(readings[0] - 6 * np.pi)
@@ -210,6 +223,9 @@ def test_a_running_controllers_pending_input_is_the_plants():
         (lambda own: cart(rate_bounds=(0, 1)), "both fall and rise"),
         (lambda own: cart(constraints=lambda x: x[0]), "below 0 at the goal"),
         (lambda own: cart(integrate=["place", "speed"]), "an input of its own"),
+        (lambda own: cart(integrate={"place": 1, 0: 2}), "two weights"),
+        (lambda own: tt.lqr(cart(delay=1))([[0, 0, 0], [0]]), "x must be real numbers in a regular shape"),
+        (lambda own: own([10**400], 0.5, setpoint=4), "x must be real numbers"),
         (lambda own: cart(measure=["speed"]), "the sensors do not show .* in place"),
         (lambda own: cart(measure=lambda x: x[0] + x[1], integrate="place"), "must be measured"),
         (lambda own: cart(observer=[1, 1]), "no measure="),

@@ -21,7 +21,7 @@ def floats(value: Any, name: str, *, copy: bool = True) -> Floats:
         if value is None or np.iscomplexobj(value):
             raise TypeError
         return np.array(value, dtype=float, copy=copy or None)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise ProblemError(f"{name} must be real numbers in a regular shape, not {value!r:.80}.") from None
 
 

@@ -66,7 +66,8 @@ class InequalityLearner:
         Only the worst is corrected, since the others' residuals are then out of date.
         """
         rows = features if type(features) is np.ndarray and features.dtype == float else floats(features, "features")
-        if rows.shape == self.weights.shape and isinstance(residual, float) and isinstance(tolerance, float | None):
+        one_goal = rows.shape == self.weights.shape and len(self._gain_bounds) == 1
+        if one_goal and isinstance(residual, float) and isinstance(tolerance, float | None):
             return self._miss(residual, tolerance) >= 1 and self._correct(rows, residual, tolerance, 0)
         residuals = floats([residual], "residual").ravel().tolist()
         tolerances = np.ravel(np.array(tolerance, dtype=object)).tolist()
@@ -76,6 +77,8 @@ class InequalityLearner:
             )
         if {len(tolerances), len(self._gain_bounds)} - {1, len(residuals)}:
             raise ProblemError(f"tolerance and gain_bound must each be one number, or {len(residuals)}.")
+        if not residuals:
+            return False
         tolerances = [t if t is None else float(floats(t, "tolerance")) for t in tolerances]
         tolerances *= len(residuals) // len(tolerances)
         misses = [self._miss(*goal) for goal in zip(residuals, tolerances, strict=True)]

@@ -98,7 +98,12 @@ def values_in(given: Any, names: Sequence[str], box: Floats, name: str) -> tuple
         listed = ", ".join(f"{each} from {low:g} to {high:g}" for each, (low, high) in zip(names, box, strict=True))
         raise ProblemError(f"Pass {name}=, with a value for each of: {listed}.")
     if isinstance(given, Mapping):
-        given = np.stack(np.broadcast_arrays(*(floats(given[each], name) for each in names)), axis=-1)
+        columns = {each: floats(given[each], name) for each in names}
+        try:
+            given = np.stack(np.broadcast_arrays(*columns.values()), axis=-1)
+        except ValueError:
+            shapes = ", ".join(f"{each} has {column.shape}" for each, column in columns.items())
+            raise ProblemError(f"The values in {name} must be single or of one shape, but {shapes}.") from None
     values = floats(given, name, copy=False)
     return rows(values[:, None] if len(names) == 1 < values.size and values.ndim == 1 else values, len(names), name)
 

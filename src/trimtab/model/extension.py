@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.algebra import vector_of, wrapped
-from ..core.arrays import Bools, Floats, Ints, aligned, named, rows, side_by_side
+from ..core.arrays import Bools, Floats, Ints, aligned, floats, named, rows, side_by_side
 from ..core.errors import ProblemError
 from ..core.sampling import within
 from ..core.stages import Staged
@@ -129,7 +129,8 @@ class Extension:
 
     def known_rows(self, x: Any, p: Any, setpoint: Any) -> tuple[Floats, Floats, bool]:
         """Checked rows of the known state, those of its constants, and whether x was one state."""
-        if self.remembered and np.shape(x)[-1:] == (self.n,):
+        x = floats(x, "x", copy=False)
+        if self.remembered and x.shape[-1:] == (self.n,):
             raise ProblemError(f"This law has a memory, {list(self.memory_names)}: run it with controller.start(y0).")
         given = self.constants(p, setpoint)
         (states, constants), one = aligned(x=rows(x, self.n + self.remembered, "x"), constants=given)
@@ -149,8 +150,8 @@ class Extension:
 
         That is for an exact reading, and is NaN where `first_noise` does not cover the others.
         """
-        whole = self.n + self.memory
-        size = whole if whole in np.shape(x)[-1:] or np.shape(x) == (whole, 1) != (whole, self.n) else self.n
+        x, whole = floats(x, "x", copy=False), self.n + self.memory
+        size = whole if whole in x.shape[-1:] or x.shape == (whole, 1) != (whole, self.n) else self.n
         state, one = side_by_side(x=rows(x, size, "x"), constants=self.constants(p, setpoint))
         if size < whole:
             x, constants, measure = state[:, :size], state[:, size:], self.problem.plant.measure

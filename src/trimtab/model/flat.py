@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _OPEN = np.array([-np.inf, np.inf])
 _FAR = 1e60  # the prover takes any larger value as undefined
+# A saved certificate opens only if its box is the one that these two give.
 _GAP_SEEN, _GAP_UNSEEN = 1 / 16, 1 / 4  # half-widths of the box: how wrong a first estimate is searched for
 _GAP_LIMIT = 0.9  # and how wrong it may become
 

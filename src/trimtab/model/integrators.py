@@ -16,7 +16,7 @@ from .riccati import Linear, riccati
 if TYPE_CHECKING:
     from .problem import Problem
 
-_BAND = 0.125  # half-widths of the box: an error beyond this winds an integral no faster
+_BAND = 0.125  # half-widths of the box: an error beyond this winds an integral no faster. Saved laws rely on it
 _SLOWER = 2.0  # than the loop without them
 
 
@@ -42,6 +42,8 @@ def integrators(problem: Problem, given: Any) -> Integrators | None:
     plant, weighted = problem.plant, isinstance(given, Mapping)
     if not (states := arguments.state_indexes(list(given) if weighted else given, plant.states, "integrate")):
         return None
+    if weighted and len(given) > len(states):
+        raise ProblemError("integrate gives one state two weights, by its name and by its index.")
     if len(states) > len(plant.inputs):
         raise ProblemError(f"integrate names {len(states)} states, but each needs an input of its own.")
     if unseen := [plant.states[i] for i in states if plant.states[i] not in plant.outputs]:

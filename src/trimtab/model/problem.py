@@ -88,7 +88,8 @@ class Problem(Centred, Shown):
         self.periodic = tuple(sorted(arguments.state_indexes(periodic, plant.states, "periodic")))
         self.uncertainty = spelled_out(uncertainty, n, len(plant.outputs), m)
         self.rate_bounds = None if rate_bounds is None else arguments.rates(rate_bounds, plant.inputs)
-        self.constraints = None if constraints is None else trace(constraints, (n,), None, "constraints")
+        if constraints is not None and (recorded := trace(constraints, (n,), None, "constraints")).outputs:
+            self.constraints = recorded
         constants = Constants.of(plant, setpoints)
         goal_of, trim_of = constants.goal(goal), constants.recorded(trim, m, "trim") if callable(trim) else None
         goal = constants.middle_of(goal_of, "the goal") if goal_of else goal
