@@ -91,6 +91,50 @@ def test_a_version_1_file_opens():
     np.testing.assert_allclose(loaded.controller.K, [[18.6103, 5.8485]], rtol=1e-4)
 
 
+# The files of each version stay as the release that wrote them left them. Never write them again.
+
+
+def test_a_version_2_file_with_parameters_setpoints_and_uncertainty_opens():
+    """A certified LQR for level' = inflow - valve sqrt(level), with Q = R = 1."""
+    loaded = tt.load(Path(__file__).with_name("version-2-tank.trimtab"))
+    law, problem, plant = loaded.controller, loaded.controller.problem, loaded.controller.problem.plant
+    assert (plant.states, plant.inputs, plant.parameters) == (("level",), ("inflow",), ("valve",))
+    assert (plant.dt, plant.substeps, problem.schedule.setpoints) == (0.5, 2, ("level",))
+    assert problem.schedule.ranges.tolist() == [[0.4, 0.6], [2, 8]]
+    assert [bound.tolist() for bound in problem.disturbances] == [[1e-3], [2e-3], [3e-3]]
+    assert plant.step(4, 0, 0.6) == pytest.approx((2 - 0.6 * 0.5 / 2) ** 2, rel=1e-7)  # its root falls at valve / 2
+    assert law(7, 0.45, setpoint=7) == pytest.approx(0.45 * 7**0.5, rel=1e-12)
+
+    rate = 0.5 / (2 * 5**0.5)
+    a, b = np.exp(-0.5 * rate), (1 - np.exp(-0.5 * rate)) / rate
+    p = solve_discrete_are(a, b, 1, 1)
+    np.testing.assert_allclose(law.K, a * b * p / (1 + b * b * p), rtol=1e-3)
+    assert loaded.contains(5.001, 0.5, setpoint=5) and not loaded.contains(9.5, 0.5, setpoint=5)
+    assert loaded.settles_in[0, 0] < 5 - 1e-3 and loaded.settles_in[0, 1] > 5 + 1e-3
+
+
+def test_a_version_2_file_with_a_memory_and_constraints_opens():
+    """A certified LQR for the cart A, B, with Q = R = 1, a weight of 1/4 on its integral and the observer (1, 2.5)."""
+    loaded = tt.load(Path(__file__).with_name("version-2-cart.trimtab"))
+    problem = loaded.controller.problem
+    assert (problem.plant.delay, problem.plant.outputs, problem.rate_bounds.tolist()) == (1, ("place",), [[-5, 8]])
+    assert problem.constraints(np.array([[5.0, 3.0]])) == 5 + 3 - 6
+
+    # On the place, the speed, the pending input and the integral.
+    a, b = np.block([[A, B, np.zeros((2, 1))], [np.zeros((1, 4))], [0.1, 0, 0, 1]]), np.eye(4)[:, 2:3]
+    p = solve_discrete_are(a, b, np.diag([1, 1, 0, 0.25]), 1)
+    gain = np.linalg.solve(1 + b.T @ p @ b, b.T @ p @ a)[0]
+    running, estimate, last, integral = loaded.controller.start(3), np.array([3.0, 0]), 0, 0
+    for y in [3] * 6 + [-3] * 12:  # which meets both rate limits and both input limits
+        u = np.clip(np.clip(-gain @ [*estimate, last, integral], last - 0.5, last + 0.8), -2, 2)
+        assert running(y) == pytest.approx(u, abs=1e-5)
+        estimate = A @ estimate + B[:, 0] * last + np.array([1, 2.5]) * (y - estimate[0])
+        last, integral = u, integral + 0.1 * 1.25 * np.tanh(y / 1.25)
+        assert running.memory == pytest.approx([last, integral, *estimate], abs=1e-5)
+    # The first estimate is exact, so the run costs what the Riccati equation says.
+    assert 1e-6 * p[0, 0] <= loaded.cost_bound([1e-3, 0]) < 1e-4 and not loaded.contains([5, 3])
+
+
 def rewritten(path, change):
     arrays = dict(np.load(path))
     header = json.loads(arrays["header"].tobytes())
