@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from plants import A, B, box
+from plants import A, B, box, upright
 from scipy.linalg import solve_discrete_are
 
 import trimtab as tt
@@ -41,6 +41,12 @@ def test_a_step(substeps):
     for u in 0.25, X[:, :1]:
         expected = X @ [[1, 0], [0.5, 1]] + u * np.array([0.125, 0.5])
         assert np.allclose(lean(lambda u=u: plant.step(X, u)), expected, 0, 1e-14)
+
+
+def test_a_rows_step_does_not_depend_on_the_other_rows():
+    plant = tt.Plant.continuous(upright, dt=0.2, states=2, inputs=1)
+    beside_the_goal = [plant.step([x, [0, 0]], 0)[0] for x in X[:8]]
+    assert np.array_equal(beside_the_goal, plant.step(X[:100], 0)[:8])
 
 
 def test_the_result_is_not_the_callers_array():
