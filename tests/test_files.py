@@ -109,7 +109,10 @@ def test_a_version_2_file_with_parameters_setpoints_and_uncertainty_opens():
     a, b = np.exp(-0.5 * rate), (1 - np.exp(-0.5 * rate)) / rate
     p = solve_discrete_are(a, b, 1, 1)
     np.testing.assert_allclose(law.K, a * b * p / (1 + b * b * p), rtol=1e-3)
-    assert loaded.contains(5.001, 0.5, setpoint=5) and not loaded.contains(9.5, 0.5, setpoint=5)
+    for level in 3, 7.5:  # far from the goal, so in the cells
+        run = tt.simulate(law, level, 100, p=0.45, setpoint=7)
+        assert run.cost <= loaded.cost_bound(level, 0.45, setpoint=7) < np.inf
+    assert not loaded.contains(9.5, 0.5, setpoint=5)
     assert loaded.settles_in[0, 0] < 5 - 1e-3 and loaded.settles_in[0, 1] > 5 + 1e-3
 
 
