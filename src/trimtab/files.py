@@ -8,7 +8,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -128,17 +127,12 @@ def encode(value: Any, arrays: dict[str, Any]) -> Any:
         return {"array": name}
     if isinstance(value, Problem) and value.finer:
         raise FileError("What `.flat` and `.known` give cannot be saved. Save the object that it came from.")
-    if kind := _kind(type(value)):
-        return {"kind": kind} | {name: encode(getattr(value, name), arrays) for name in _KINDS[kind][1]}
+    for base in type(value).__mro__:  # a user's subclass is saved as trimtab's own class
+        if (kind := base.__name__) in _KINDS:
+            return {"kind": kind} | {name: encode(getattr(value, name), arrays) for name in _KINDS[kind][1]}
     if isinstance(value, tuple):
         return [encode(entry, arrays) for entry in value]
     return value.item() if isinstance(value, np.generic) else value
-
-
-@cache
-def _kind(cls: type) -> str | None:
-    """A user's subclass is saved as trimtab's own class."""
-    return next((base.__name__ for base in cls.__mro__ if base.__name__ in _KINDS), None)
 
 
 def _decode(value: Any, archive: Any, field: str = "array") -> Any:
