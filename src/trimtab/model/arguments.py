@@ -46,12 +46,13 @@ def least_eigenvalue(matrix: Floats) -> float:
     return float(np.linalg.eigvalsh(_unit_diagonal(matrix, matrix))[0])
 
 
-def cross_weight(value: Any, states: int, inputs: int) -> Floats:
-    matrix = np.zeros((states, inputs)) if value is None else floats(value, "N")
-    if matrix.size == states * inputs and min(states, inputs) == 1:
-        matrix = matrix.reshape(states, inputs)
-    if matrix.shape != (states, inputs) or not np.isfinite(matrix).all():
-        raise ProblemError(f"N must be finite and {states} by {inputs}, not {matrix.tolist()}.")
+def finite_matrix(value: Any, height: int, width: int, name: str) -> Floats:
+    """A single row or column may come in any shape."""
+    matrix = floats(value, name)
+    if matrix.size == height * width and min(height, width) == 1:
+        matrix = matrix.reshape(height, width)
+    if matrix.shape != (height, width) or not np.isfinite(matrix).all():
+        raise ProblemError(f"{name} must be finite and {height} by {width}, not {matrix.tolist()!r:.200}.")
     return matrix
 
 
@@ -97,8 +98,13 @@ def values_in(given: Any, names: Sequence[str], box: Floats, name: str) -> tuple
         listed = ", ".join(f"{each} from {low:g} to {high:g}" for each, (low, high) in zip(names, box, strict=True))
         raise ProblemError(f"Pass {name}=, with a value for each of: {listed}.")
     if isinstance(given, Mapping):
-        given = np.stack(np.broadcast_arrays(*(floats(given[each], name) for each in names)), axis=-1)
-    values = floats(given, name)
+        columns = {each: floats(given[each], name) for each in names}
+        try:
+            given = np.stack(np.broadcast_arrays(*columns.values()), axis=-1)
+        except ValueError:
+            shapes = ", ".join(f"{each} has {column.shape}" for each, column in columns.items())
+            raise ProblemError(f"The values in {name} must be single or of one shape, but {shapes}.") from None
+    values = floats(given, name, copy=False)
     return rows(values[:, None] if len(names) == 1 < values.size and values.ndim == 1 else values, len(names), name)
 
 

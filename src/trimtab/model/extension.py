@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.algebra import vector_of, wrapped
-from ..core.arrays import Bools, Floats, Ints, named, rows, side_by_side
+from ..core.arrays import Bools, Floats, Ints, aligned, floats, named, rows, side_by_side
 from ..core.errors import ProblemError
 from ..core.sampling import within
 from ..core.stages import Staged
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .problem import Problem
 
 _WHOLE_TURN = 1e-8  # of a period: a jump this close to whole turns is counted as noise
+_ROUNDED_UP = 1 + 2.0**-40  # covers the rounding in a sum of positive products
 
 
 def _but_periodic(problem: Problem, box: Floats) -> Floats:
@@ -81,14 +82,12 @@ class Extension:
 
     @cached_property
     def targets(self) -> Tape:
-        problem = self.problem
-        return problem.schedule.targets if problem.schedule else build(0, lambda *_: [*problem.goal, *problem.trim])
+        schedule = self.problem.schedule
+        return schedule.targets if schedule else build(0, lambda *_: self._fixed_targets)
 
     def targets_at(self, constants: Floats) -> Floats:
         """The goal and the trim, for rows of constants."""
-        if self.problem.schedule:
-            return self.targets(constants)
-        return np.tile(np.r_[self.problem.goal, self.problem.trim], (len(constants), 1))
+        return self.targets(constants) if self.problem.schedule else np.tile(self._fixed_targets, (len(constants), 1))
 
     def targets_once(self, constants: list[float]) -> list[float]:
         return self._staged_targets.one(constants) if self.moves.any() else self._fixed_targets
@@ -104,7 +103,7 @@ class Extension:
     @cached_property
     def moves(self) -> Bools:
         """Which targets are anything but their values mid-range."""
-        fixed = [Tape(self.targets.inputs, self.targets.nodes, ()).selecting([i]).nodes for i in self.targets.outputs]
+        fixed = [self.targets.selecting([i]).nodes for i in self.targets.outputs]
         values = zip(fixed, self._fixed_targets, strict=True)
         return np.array([not (len(nodes) == 1 and not nodes[0].args and nodes[0].bias == at) for nodes, at in values])
 
@@ -128,26 +127,31 @@ class Extension:
         inside = all(low <= c <= high for c, (low, high) in zip(state[sizes[0] :], self._ranges, strict=True))
         return state if inside and math.isfinite(sum(state)) else None
 
-    def known_errors(self, x: Any, p: Any, setpoint: Any) -> tuple[Floats, Floats, bool]:
-        """Rows of errors and of trims, and whether x was one state."""
-        if self.remembered and np.shape(x)[-1:] == (self.n,):
+    def known_rows(self, x: Any, p: Any, setpoint: Any) -> tuple[Floats, Floats, bool]:
+        """Checked rows of the known state, those of its constants, and whether x was one state."""
+        x = floats(x, "x", copy=False)
+        if self.remembered and x.shape[-1:] == (self.n,):
             raise ProblemError(f"This law has a memory, {list(self.memory_names)}: run it with controller.start(y0).")
-        size = self.n + self.remembered
-        state, one = side_by_side(x=rows(x, size, "x"), constants=self.constants(p, setpoint))
-        if not np.isfinite(state[:, :size]).all():
-            raise ProblemError(
-                f"x must be finite, not {state[np.isfinite(state).all(axis=1).argmin(), :size].tolist()}."
-            )
-        targets = self.targets_at(self.in_range(state[:, size:]))
-        return self.problem.known.error(state, self.origin(list(targets.T))), targets[:, self.n :], one
+        given = self.constants(p, setpoint)
+        (states, constants), one = aligned(x=rows(x, self.n + self.remembered, "x"), constants=given)
+        if not np.isfinite(states).all():
+            raise ProblemError(f"x must be finite, not {states[np.isfinite(states).all(axis=1).argmin()].tolist()}.")
+        self.in_range(given[0])
+        return states, constants, one
+
+    def known_errors(self, states: Floats, constants: Floats) -> tuple[Floats, Floats]:
+        """From `known_rows`, to rows of errors and of trims."""
+        targets = self.targets_at(constants)
+        errors = self.problem.known.error(np.hstack([states, constants]), self.origin(list(targets.T)))
+        return errors, targets[:, self.n :]
 
     def with_memory(self, x: Any, p: Any, setpoint: Any) -> tuple[Floats, bool]:
         """Rows of the true state, the memory and the constants. Without a memory, x has the one that `start` makes.
 
         That is for an exact reading, and is NaN where `first_noise` does not cover the others.
         """
-        whole = self.n + self.memory
-        size = whole if whole in np.shape(x)[-1:] or np.shape(x) == (whole, 1) != (whole, self.n) else self.n
+        x, whole = floats(x, "x", copy=False), self.n + self.memory
+        size = whole if whole in x.shape[-1:] or x.shape == (whole, 1) != (whole, self.n) else self.n
         state, one = side_by_side(x=rows(x, size, "x"), constants=self.constants(p, setpoint))
         if size < whole:
             x, constants, measure = state[:, :size], state[:, size:], self.problem.plant.measure
@@ -167,7 +171,7 @@ class Extension:
         jumps = np.abs(problem.error(turns.T, [0.0] * self.n))
         small = (jumps <= _WHOLE_TURN * problem.x_scale).all(axis=1)
         moved = np.abs(observer.first_gain) @ noise + jumps[small].sum(axis=0)
-        return moved * (1 + 2.0**-40), np.flatnonzero(~small)
+        return moved * _ROUNDED_UP, np.flatnonzero(~small)
 
     @np.errstate(all="ignore")
     def _may_jump(self, y: Floats, goals: Floats) -> Bools:

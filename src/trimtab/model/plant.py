@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core.algebra import with_last_fixed
-from ..core.arrays import Floats, positive, rows, side_by_side, whole
+from ..core.algebra import vector_of, with_last_fixed
+from ..core.arrays import Floats, aligned, in_blocks, positive, rows, whole
 from ..core.errors import ProblemError
 from ..core.sampling import spread
 from ..core.stages import Staged, fits, is_wide
@@ -23,6 +23,7 @@ from .shown import Shown
 
 MAX_STATES, MAX_INPUTS, MAX_SUBSTEPS = 32, 8, 1024
 MAX_CONSTANTS = 6  # parameters and setpoints together
+_SETTLED_TOGETHER = 2**15  # rows of a batch
 
 Names = int | Sequence[str]
 Ranges = Mapping[str, ArrayLike]
@@ -183,11 +184,11 @@ class Plant(Shown):
         return build(self.tape.inputs, self._runge_kutta) if self.is_continuous else self.tape
 
     def _runge_kutta(self, recorder: Recorder, inputs: list[Symbol]) -> Any:
-        x, u = np.array(inputs[: len(self.states)], dtype=object), inputs[len(self.states) :]
+        x, u = vector_of(inputs[: len(self.states)]), inputs[len(self.states) :]
         h = recorder.lift(self.dt) / self.substeps
 
         def rate(state: Any) -> Any:
-            return np.array(recorder.inline(self.tape, [*state, *u]), dtype=object)
+            return vector_of(recorder.inline(self.tape, [*state, *u]))
 
         k1 = rate(x)
         k2 = rate(x + k1 * (h / 2))
@@ -200,6 +201,11 @@ class Plant(Shown):
             self._variants[substeps] = replace(self, substeps=substeps)
         return self._variants[substeps]
 
+    @property
+    def refined(self) -> Plant:
+        """With four times the substeps, to estimate the integration's error."""
+        return self.with_substeps(4 * (self.substeps or 1))
+
     @cached_property
     def _variants(self) -> dict[int, Plant]:
         return {}
@@ -210,24 +216,30 @@ class Plant(Shown):
         `problem.plant.step` is the model that gets certified. While `substeps` is None, they are
         doubled here until the result settles.
         """
-        both, one = side_by_side(
+        batches, one = aligned(
             x=rows(x, len(self.states), "x"),
             u=rows(u, len(self.inputs), "u"),
             p=arguments.values_in(p, self.parameters, self.parameter_bounds, "p"),
         )
-        after = self.advance(*np.hsplit(both, [len(self.states)]))
+        states, inputs, parameters = batches
+        after = self.advance(states, np.hstack([inputs, parameters]) if self.parameters else inputs)
         return after[0] if one else after
 
     def advance(self, x: Floats, u: Floats) -> Floats:
         """`step` on batches that are already checked. Each row of u ends with p."""
         if self.substeps is None:
-            return self._advance_until_settled(x, u)
+            # One state rounds in its own way, which a batch's last unsettled row must not take.
+            advance = Plant.advance if len(x) == 1 else Plant._advance_block
+            return in_blocks(partial(self._advance_until_settled, advance), _SETTLED_TOGETHER, x, u)
         if len(x) == 1 and self._staged:
             state, held = x[0].tolist(), u[0].tolist()
             for _ in range(self.substeps):
                 state = self._staged.one(state + held)
             return np.array([state])
-        for _ in range(self.substeps):
+        return in_blocks(self._advance_block, self._on_batches.block, x, u)
+
+    def _advance_block(self, x: Floats, u: Floats) -> Floats:
+        for _ in range(self.substeps or 1):
             x = self._on_batches(np.hstack([x, u]))
         return x
 
@@ -240,12 +252,12 @@ class Plant(Shown):
         return (is_wide(self.substep) and self._staged) or self.substep
 
     @np.errstate(all="ignore")
-    def _advance_until_settled(self, x: Floats, u: Floats) -> Floats:
-        after, unsettled = self.with_substeps(1).advance(x, u), np.arange(len(x))
+    def _advance_until_settled(self, advance: Callable[..., Floats], x: Floats, u: Floats) -> Floats:
+        after, unsettled = advance(self.with_substeps(1), x, u), np.arange(len(x))
         substeps = 1
         while len(unsettled) and substeps < MAX_SUBSTEPS:
             substeps *= 2
-            finer = self.with_substeps(substeps).advance(x[unsettled], u[unsettled])
+            finer = advance(self.with_substeps(substeps), x[unsettled], u[unsettled])
             moved = np.abs(finer - x[unsettled]) + 1e-6 * np.abs(finer)
             settled = (np.abs(finer - after[unsettled]) <= 1e-6 * moved).all(axis=1)
             after[unsettled] = finer

@@ -20,11 +20,7 @@ from ..proof.kernel import Outcome
 from ..proof.search import Runner
 from ..proof.tube import Loop
 
-_SIZES = (
-    1e-2,
-    1e-4,
-    1e-8,
-)  # of the box: the wide ones allow for disturbances, the narrow ones nearly always pass
+_SIZES = (1e-2, 1e-4, 1e-8)  # of the box: the wide ones allow for disturbances, the narrow ones nearly always pass
 
 
 class Handover(NamedTuple):
