@@ -7,6 +7,7 @@ analysis itself is in float64, and every step of it is rounded outward.
 
 import math
 from collections.abc import Callable, Mapping
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +60,13 @@ def _size(low: Any, high: Any) -> Any:
 def _gap(low: Any, high: Any) -> Any:
     """The distance from 0."""
     return np.maximum(np.maximum(low, -high), 0)
+
+
+def _partial_sums(rows: Any) -> Any:
+    """In place. Across rows, this is several times quicker than `cumsum`."""
+    for before, row in pairwise(rows):
+        row += before
+    return rows
 
 
 def _sin(low: Any, high: Any, turn: float = 0.0) -> tuple[Any, Any]:
@@ -115,13 +123,14 @@ class _Arithmetic(NamedTuple):
     def linear(self, node: Node, low: Any, high: Any, error: Any) -> _Step:
         weights = np.array(node.weights + (node.bias,) * bool(node.bias or not node.args))[:, None]
         if len(weights) > len(low):
-            low, high, error = (np.r_[a, np.full((1, a.shape[1]), c)] for a, c in ((low, 1), (high, 1), (error, 0)))
+            one = np.ones((1, low.shape[1]))
+            low, high, error = map(np.concatenate, ((low, one), (high, one), (error, 0 * one)))
         count, moved, ends = len(weights), self.stored(weights), (weights * low, weights * high)
         sizes = _size(low, high) + error
         terms = (np.abs(weights) + moved) * (1 + _SLACK) * sizes
         total = terms.sum(axis=0)
         slack = (count + 2) * 2.0**-52 * total + _TINY
-        lows, highs = np.minimum(*ends).cumsum(axis=0), np.maximum(*ends).cumsum(axis=0)
+        lows, highs = _partial_sums(np.minimum(*ends)), _partial_sums(np.maximum(*ends))
         constants = (moved * sizes).sum(axis=0)
         # Only a bound on the sizes of the computed partial sums, from which their rounding follows.
         drift = (np.abs(weights) * error).sum(axis=0) + constants + 2 * count * (self.unit * total + self.smallest)
@@ -238,8 +247,9 @@ class _Trends:
         rest = _up((np.abs(slope) * self.rest[args] + spread * self.reach[args]).sum(axis=0), slack)
         reach = _up(np.abs(linear).sum(axis=0) + rest, slack)
         plain = _up(np.maximum(high - centre_low, centre_high - low))
-        useful = (rest < plain) & ~np.broadcast_to(step.jumps, step.low.shape)[: self.count]
-        self.linear[index], self.rest[index] = np.where(useful, linear, 0), np.where(useful, rest, plain)
+        useful = (rest < plain) & ~np.atleast_1d(step.jumps)[: self.count]
+        np.copyto(self.linear[index], linear, where=useful)
+        self.rest[index] = np.where(useful, rest, plain)
         self.reach[index] = reach = np.where(useful, reach, plain)
         low[:], high[:] = np.fmax(low, _down(centre_low - reach)), np.fmin(high, _up(centre_high + reach))
 
@@ -250,7 +260,8 @@ def _backward(tape: Tape, steps: list[_Step], output: int, input_error: Floats, 
     A compiler may round a product for one use and fuse it into another. So only sums and functions, which
     have one computed value, get credit for cancelling; the others count their `uses` one by one.
     """
-    middle, radius, uses = np.zeros((3, tape.inputs + len(tape.nodes), count))
+    sums = np.zeros((tape.inputs + len(tape.nodes), 3, count))
+    middle, radius, uses = sums.swapaxes(0, 1)
     middle[output] = uses[output] = 1
     total, slack = np.zeros(count), (len(tape.nodes) + 4) * _SLACK
     for index in reversed(range(tape.inputs, output + 1)):
@@ -262,11 +273,8 @@ def _backward(tape: Tape, steps: list[_Step], output: int, input_error: Floats, 
         centre, gain = (step.least_slope + step.most_slope) / 2, _size(step.least_slope, step.most_slope)
         spread = (step.most_slope - step.least_slope) / 2 + slack * gain
         changes = centre * middle[index], spread * np.abs(middle[index]) + gain * (1 + slack) * radius[index] + _TINY
-        for array, change in zip((middle, radius, uses), (*changes, gain * (1 + slack) * effect), strict=True):
-            if len(set(node.args)) == len(node.args):
-                array[list(node.args)] += change
-            else:
-                np.add.at(array, list(node.args), change)
+        for arg, change in zip(node.args, np.stack([*changes, gain * (1 + slack) * effect], axis=1), strict=True):
+            sums[arg] += change
     total += input_error @ (np.abs(middle) + radius)[: tape.inputs]
     return _up(total, slack)
 
