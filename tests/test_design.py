@@ -65,6 +65,7 @@ def test_a_second_run_overwrites_nothing_and_names_stay_text(tmp_path):
         ("x = 1", [], "must define `problem"),
         ("x = 1\n1 / 0", [], "line 2"),
         ("def f(:", [], "SyntaxError"),
+        ("import sys\nsys.exit()", [], "SystemExit"),
         (SMALL.replace("R=1", "R=0"), [], "R must be positive definite"),
         (SMALL, ["--seconds", "-1"], "seconds must be a positive"),
         (SMALL, ["--out", __file__], "Cannot write in the folder"),

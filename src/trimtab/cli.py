@@ -174,14 +174,14 @@ def _problem_in(file: Path) -> "Problem":
 
     if not file.is_file():
         raise FileError(f"There is no file {file}.")
-    if file.suffix != ".py":
+    if file.suffix.lower() != ".py":
         raise FileError(f"{file} is not a Python file. Give one that defines `problem`, such as examples/pendulum.py.")
     sys.path.insert(0, str(file.resolve().parent))  # as `python FILE` does, for the user's own modules
     try:
         names = runpy.run_path(str(file), run_name="trimtab_problem")
     except TrimtabError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frames: Any = error.__traceback__
         while frames and frames.tb_frame.f_code.co_filename != str(file):
             frames = frames.tb_next

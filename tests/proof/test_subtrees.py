@@ -15,7 +15,7 @@ from trimtab.proof import certify, checkpoint, forecast, subtrees
 from trimtab.proof.frontier import Open
 from trimtab.proof.search import Runner
 
-WORK = {"braking": 1e5, "cartpole_unit": 1.5e6}
+WORK = {"braking": 1e5, "cartpole_unit": 1e6}
 
 
 @cache
@@ -89,7 +89,7 @@ def test_a_search_resumes_with_tasks_out_and_does_none_twice_that_was_logged(nam
 def test_a_forecast_does_not_depend_on_the_order_of_summation():
     random = np.random.default_rng(0)
     errors, forecaster = random.uniform(-1, 1, (999, 6)), forecast.Forecaster(np.ones(6))
-    forecaster.note(forecast.lessons(errors, np.full(999, 26), (errors**2).sum(axis=1) < 2))
+    forecaster.note(forecast.lessons(errors, random.uniform(20, 30, 999), random.random(999) < 0.5))
     first, ones, no = forecaster.learn(), np.ones(999), np.zeros(999, bool)
     cells = Open(ones, errors[..., None] + [0, 0], ones / 2**22, ones, ones, no, no, no)
     layers = first.layers.copy()  # the same network, with its first neurons in the other order

@@ -106,8 +106,9 @@ class Paving:
                 follow = partial(run, chart=next(charts), most_steps=plan.most_steps)
                 self._record(grow(plan, roots, self._riders, follow), plan.splits, slice(None))
             if self._forecaster and run.work > _RELEARN * self._learned_at and not self.frontier.has_wanted:
-                self._plan, self._learned_at = self._plan._replace(forecast=self._forecaster.learn()), run.work
-                self.frontier.sort(run.round_size, self._plan.forecast.judged)
+                forecast, self._learned_at = self._forecaster.learn(), run.work
+                self._plan = self._plan._replace(forecast=forecast)
+                self.frontier.sort(run.round_size, forecast.judged)
             yield
 
     def _send(self, tasks: int, chart: Chart) -> None:
