@@ -25,6 +25,7 @@ from .proof.certificate import Certificate
 from .proof.certify import certify
 from .proof.checkpoint import Log, Place, logging
 from .proof.repair import repaired
+from .proof.search import compile_ahead
 from .synthesis.critics import Basis, Critic
 from .synthesis.scheme import Setup
 from .synthesis.solve import Law, learn, set_up
@@ -59,6 +60,8 @@ def design(
     setup = set_up(problem, "stabilizing", start, seed)._replace(provable=True)
     if seconds is not None:
         setup = setup._replace(deadline=began + _LEARNING * seconds)
+    if executor is None:
+        setup = setup._replace(preview=compile_ahead)
     first = replace(setup.start, problem=problem)
     learning = False
     try:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,7 +17,8 @@ from ..core.machine import cores
 from ..core.xla import on_cpu
 from ..model.controller import Controller
 from . import kernel
-from .atlas import Chart
+from .atlas import Atlas, Chart
+from .cells import try_boxes
 from .checkpoint import Log
 from .crew import Crew, Errand
 from .ellipsoid import Ellipsoid
@@ -102,3 +104,17 @@ def running(controller: Controller, ellipsoid: Ellipsoid, executor: Executor | N
     finally:
         crew.cancel()
         threads.shutdown(wait=False, cancel_futures=True)
+
+
+def compile_ahead(controller: Controller) -> None:
+    """Start compiling the kernel for laws of this shape, with the time that the cores have to spare."""
+    flat, problem = controller.flat, controller.flat.problem
+
+    def follow_nothing() -> None:
+        any_ellipsoid = Ellipsoid(np.triu(np.random.default_rng(0).random((problem.order,) * 2)), 1.0, 1.0)
+        follow = partial(kernel.follow, Loop.of(flat, any_ellipsoid), Atlas.blank(problem.box), most_steps=1)
+        try_boxes(problem.box[None][:0], problem.error_doubt, 0.0, follow)
+
+    thread = ThreadPoolExecutor(1)
+    thread.submit(follow_nothing)  # if this fails, the proof will say why
+    thread.shutdown(wait=False)

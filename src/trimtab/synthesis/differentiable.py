@@ -36,6 +36,8 @@ _sine.defjvp(lambda at, change: (_sine(at[0]), math.pi * _sine(at[0] + 0.5) * ch
 
 
 class _Jax:
+    stored = staticmethod(stored)
+
     def __getattr__(self, name: str) -> Any:
         return getattr(jnp, name)
 

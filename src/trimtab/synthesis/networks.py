@@ -149,6 +149,7 @@ def roughness(system: System, layers: Any, pinned: Any, a: Any, b: Any, xp: Any)
         steep = 1 - h * h
         curvature += (xp.abs(effect) * (steep * radius**2 * (xp.sqrt(h * h + 0.01) / 2 + 0.15 * radius))).sum(axis=1)
         effect = xp.einsum("oib,ij->ojb", effect * steep, weights)
+    v, curvature = xp.stored((v, curvature))  # else all that follows is differentiated again for each neuron
     # Past a limit the input is exact, and across one it loses a quarter of its range.
     radius = xp.sqrt((v[0] - v[1]) ** 2 + 1e-4) + curvature
     limits = xp.clip(system.input_limits, -1e6, 1e6).astype(a.dtype)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
 
 from ..core.arrays import Floats, floats, rows, whole
 from ..core.errors import ProblemError, SolveError, TrimtabWarning
@@ -144,6 +145,11 @@ def controller_of(setup: Setup, scheme: Scheme, history: list[Iteration]) -> Con
 
 def learn(setup: Setup, critic: Critic | None, progress: Progress) -> Controller:
     """`solve`, from its setup."""
+    with threadpool_limits(1):  # BLAS's idle threads spin, and would take a core from training
+        return _learn(setup, critic, progress)
+
+
+def _learn(setup: Setup, critic: Critic | None, progress: Progress) -> Controller:
     progress("Learning", 0.0, "compiling")
     scheme = scheme_of(setup, critic)
     for history in itertools.islice(iterates(setup, scheme, scheme.settled), _MOST_ITERATES):
@@ -199,7 +205,7 @@ def _no_worse(learned: Controller, result: Comparison, setup: Setup, advice: str
     if result.home < 0.97 * result.start_home or result.cost_ratio > 1.03:
         raise SolveError(f"Learning made the law worse. {summary} {advice}")
     if result.cost_ratio < 0.999 or result.home > 1.01 * result.start_home:
-        warnings.warn(f"{summary} The starting law is kept.", TrimtabWarning, stacklevel=4)
+        warnings.warn(f"{summary} The starting law is kept.", TrimtabWarning, stacklevel=5)
     return replace(learned, law=setup.start.law)
 
 
