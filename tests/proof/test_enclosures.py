@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tapes import TAPES
 
+from trimtab.core import series
 from trimtab.core.xla import compiled, on_cpu
 from trimtab.proof import rules
 from trimtab.proof.forms import LARGEST, Forms, Program, along, enclose, hull, radius, times, total
@@ -163,8 +164,6 @@ def test_undefined_survives_clipping_and_cancelling_but_not_an_untaken_branch():
 @pytest.mark.parametrize(
     ("name", "low", "high"),
     [
-        ("sin", -8, 15),
-        ("cos", -8, 15),
         ("tanh", -30, 2),
         ("exp", -20, 2.1),
         ("log", -80, 60),
@@ -176,16 +175,25 @@ def test_undefined_survives_clipping_and_cancelling_but_not_an_untaken_branch():
 )
 def test_this_backends_functions_use_little_of_the_rounding_margin(name, low, high):
     random = np.random.default_rng(0)
-    x = np.r_[10 ** random.uniform(low, high, 3000), random.uniform(0, 20, 3000), np.pi / 2 * np.arange(1, 200)]
+    x = np.r_[10 ** random.uniform(low, high, 3000), random.uniform(0, 20, 3000)]
     x = np.r_[x, 1 + 10 ** random.uniform(-15, 0, 300), 1 - 10 ** random.uniform(-15, -0.1, 300)]
     x = x[x < 130] if name == "exp" else x
     x = x if name in ("log", "log1p", "sqrt") else np.r_[x, -x]
-    computed = np.asarray(compiled(lambda x: getattr(jnp, name)(x))(x))
+    computed = np.asarray(compiled(lambda x: getattr(series if name == "log1p" else jnp, name)(x))(x))
     truth = {"arctan": arb.atan, "reciprocal": lambda a: 1 / a}.get(name) or getattr(arb, name)
     with exact.precisely():
         worst = max(float(abs(y / truth(arb(a)) - 1)) for a, y in zip(x.tolist(), computed.tolist(), strict=True))
     print(f"{name}: {worst * 2**53:.1f} units of rounding")
     assert worst < rules.ROUNDING / 64
+
+
+def test_the_sines_series_is_good_to_rounding():
+    random = np.random.default_rng(0)
+    x = np.r_[10 ** random.uniform(-30, 18, 3000), random.uniform(-4, 4, 3000), np.arange(-50, 50) / 2]
+    computed = np.asarray(compiled(series.sine)(x))
+    with exact.precisely():
+        for a, y in zip(x.tolist(), computed.tolist(), strict=True):
+            assert abs(y - arb(a).sin_pi()) <= abs(y) * rules.ROUNDING / 1024
 
 
 def test_this_backends_arithmetic_is_ieee():

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from ..core import series
 from ..core.xla import stored
 
 # 8192 units of rounding. It covers a sum of a few thousand terms in any order, with or without fused
@@ -60,6 +61,8 @@ def _smooth(
         chord = (left + right) / 2
         bulge = (middle - chord) / 2
         error = jnp.abs(bulge) + _CUBIC * third(low, high, left, right) * reach * reach * reach
+        if not monotone:  # a sine is taken at an angle that has been rounded
+            error += ROUNDING * (jnp.abs(centre) + reach)
         # Over a wide range a constant is closer. This also catches a `third` that overflowed.
         level, spread = (chord, jnp.abs(right - left) / 2) if monotone else (0.0, 1.0)
         sloped = error < spread
@@ -73,6 +76,11 @@ def _smooth(
     return rule
 
 
+def _sine(lead: float) -> Callable[[Array], Array]:
+    # Stored, so that the sign and the series cannot see two roundings of the angle.
+    return lambda angle: series.sine(stored(angle / jnp.pi + lead))
+
+
 def _tanh(centres: list[Array], radii: list[Array]) -> Line:
     """The closest line, since a network's errors decide the size of the cells.
 
@@ -83,7 +91,7 @@ def _tanh(centres: list[Array], radii: list[Array]) -> Line:
     left, right = stored(jnp.tanh(jnp.stack([low, high])))
     slope = stored(jnp.clip((right - left) / (high - low), 1e-200, 1))
     height = stored(jnp.sqrt(1 - slope))
-    turn = stored(jnp.log1p(2 * height * (1 + height) / slope) / 2)
+    turn = stored(series.log1p(2 * height * (1 + height) / slope) / 2)
     at_low, at_high = left - slope * (low - centre), right - slope * (high - centre)
     peak = jnp.where((low < turn) & (turn < high), height - slope * (turn - centre), at_low)
     trough = jnp.where((low < -turn) & (-turn < high), slope * (turn + centre) - height, at_low)
@@ -158,8 +166,8 @@ RULES: dict[str, Rule] = {
     "relu": _relu,
     "floor": _floor,
     "where": _where,
-    "sin": _smooth(jnp.sin, lambda *_: 1.0, monotone=False),
-    "cos": _smooth(jnp.cos, lambda *_: 1.0, monotone=False),
+    "sin": _smooth(_sine(0.0), lambda *_: 1.0, monotone=False),
+    "cos": _smooth(_sine(0.5), lambda *_: 1.0, monotone=False),
     "tanh": _tanh,
     "exp": _smooth(jnp.exp, lambda low, high, left, right: right),
     "log": _smooth(jnp.log, lambda low, *_: _inverse_power(2, low, 3), lambda low, high: low > 0),

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..core import stages
+from ..core import series, stages
 from ..core.tape import Tape
 from ..core.xla import stored
 from .bellman import System
@@ -18,18 +18,11 @@ from .bellman import System
 jax.tree_util.register_dataclass(System)
 
 _SHARED = 3  # operations
-_SINE = [(-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(7)]
 
 
 @jax.custom_jvp
 def _sine(half_turns: Array) -> Array:
-    """Good to 1e-9. XLA's own sine is a scalar call on a CPU, and would take half of the training's time."""
-    nearest = jnp.round(half_turns)
-    rest, sign = half_turns - nearest, 1 - 2 * (nearest - 2 * jnp.floor(nearest / 2))
-    series: Any = 0.0
-    for coefficient in reversed(_SINE):
-        series = series * (rest * rest) + coefficient
-    return stored(sign * rest * series)
+    return stored(series.sine(half_turns, terms=7))
 
 
 _sine.defjvp(lambda at, change: (_sine(at[0]), math.pi * _sine(at[0] + 0.5) * change[0]))
