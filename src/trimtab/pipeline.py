@@ -58,11 +58,11 @@ def design(
     began = time.monotonic()
     seconds = None if seconds is None else positive(seconds, "seconds")
     setup = set_up(problem, "stabilizing", start, seed)._replace(provable=True)
+    first = replace(setup.start, problem=problem)
     if seconds is not None:
         setup = setup._replace(deadline=began + _LEARNING * seconds)
-    if executor is None:
-        setup = setup._replace(preview=compile_ahead)
-    first = replace(setup.start, problem=problem)
+    elif executor is None:
+        setup = setup._replace(preview=lambda law: compile_ahead(replace(first, law=law)))
     learning = False
     try:
         with logging(checkpoint, "law") as log:

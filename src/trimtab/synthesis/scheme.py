@@ -26,7 +26,7 @@ class Setup(NamedTuple):
     random: np.random.Generator
     provable: bool = False  # whether to give up a little cost for a law that is easier to prove
     deadline: float | None = None  # on time.monotonic's clock
-    preview: Callable[[Controller], None] | None = None  # is shown an early law, of the same shape as the last
+    preview: Callable[[Tape], None] | None = None  # may be shown a law of the shape that is to come
 
 
 class Scheme(ABC):
