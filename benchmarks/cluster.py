@@ -1,6 +1,6 @@
 """Prints the figures of docs/long-proofs.md, and runs the trials that kill real processes.
 
-    python benchmarks/cluster.py sizes FILE [WORK]    rounds, tasks and the checkpoint, for a saved law
+    python benchmarks/cluster.py sizes FILE [WORK]    a saved law's tasks and checkpoint, and its time on many cores
     python benchmarks/cluster.py dask BYTES           what Dask spends on a task of this size
     python benchmarks/cluster.py worker FILE [WORK]   SIGKILL a worker of a local Dask cluster in mid-proof
     python benchmarks/cluster.py more FILE [WORK]     give a saved certificate more work
@@ -9,6 +9,7 @@
 WORK is in cell-steps, by default that of `certify`. Times are CPU seconds.
 """
 
+import heapq
 import os
 import pickle
 import random
@@ -17,33 +18,57 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
 from pathlib import Path
 
 import numpy as np
 
 import trimtab as tt
-from trimtab.proof import certify, crew, kernel
+from trimtab.proof import certify, crew, kernel, search
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from plants import same_proof
 
+TASK, TAIL, WIRE = 5e-3, 15e-3, 1.25e9  # Dask's seconds a task, those of the longest run, and bytes a second
 
-class Meter(Executor):
-    """One worker in this thread, which keeps the kernel's time apart from the rest."""
 
-    def __init__(self):
-        self.kernel, self.bytes, self.parcels, self.packing, self.last = 0.0, 0, [], 0.0, None
+class Meter(crew.Crew):
+    """Does each errand in this thread when it is waited for. Its events keep the workers' time apart from the rest."""
 
-    def submit(self, function, task):
+    events, clock = [], 0.0
+
+    def _note(self, kind, errand, seconds=0.0, size=0):
+        self.events.append((kind, id(errand), time.process_time() - Meter.clock, seconds, size))
+
+    def start(self, errand):
+        if not errand.parcels and errand.job is not kernel.follow:
+            errand.parcels = [None]
+            self._note("sent", errand)
+
+    def finish(self, errand, tick):
         began = time.process_time()
-        self.parcels += [(type(parcel), len(pickle.dumps(parcel))) for parcel in task.carried]
-        self.packing += time.process_time() - began
-        began = time.process_time()
-        (future := Future()).set_result(answer := function(task))
-        self.bytes += len(pickle.dumps((task.question, answer)))
-        self.kernel += time.process_time() - began
-        return future
+        answer = errand.job(errand.loop, errand.chart, *errand.args)
+        seconds, size = time.process_time() - began, len(pickle.dumps((errand.args, answer)))
+        Meter.clock += time.process_time() - began
+        self._note("cells" if errand.job is kernel.follow else "back", errand, seconds, size)
+        return answer
+
+
+def on_paper(events, cores):
+    """The search's seconds, if the same tasks went to this many workers."""
+    free, ends, now, before = [0.0] * cores, {}, 0.0, events[0][2]
+    sizes = iter([event[3:] for event in events if event[0] == "back"])
+    for kind, errand, clock, seconds, size in events:
+        now, before = now + clock - before, clock
+        if kind == "cells":
+            now += size / WIRE + min(k * TASK + seconds / k + TAIL * (k > 1) for k in range(1, cores + 1))
+        elif kind == "back":
+            now = max(now, ends[errand])
+        elif task := next(sizes, None):  # the last ones sent are never waited for
+            now += TASK + task[1] / WIRE
+            ends[errand] = max(now, heapq.heappop(free)) + task[0]
+            heapq.heappush(free, ends[errand])
+    return now
 
 
 def _law(path, work):
@@ -54,41 +79,29 @@ def _law(path, work):
 
 
 def sizes(path, work=None):
-    law, meter, rounds, marks, follow = _law(path, work), Meter(), [], [], crew.Crew.follow
-
-    def watched(self, loop, chart, cells, steps, tick):
-        results = follow(self, loop, chart, cells, steps, tick)
-        rounds.append((len(results.steps), results.steps.sum()))
-        meter.last = loop, chart, cells, steps
-        return results
+    law, marks, search.Crew = _law(path, work), [], Meter
 
     def progress(phase, done, note):
         if note.endswith("of the box"):
-            marks.append((time.process_time(), meter.kernel, meter.packing, meter.bytes, len(rounds)))
+            marks.append((time.process_time(), len(Meter.events)))
 
-    crew.Crew.follow = watched
     with tempfile.TemporaryDirectory() as folder:
-        first = tt.certify(law, executor=meter, checkpoint=(log := Path(folder, "log")), progress=progress)
-        ended, later = time.process_time(), marks[len(marks) // 2]  # the second half is free of compiling
-        whole, inside, packing, sent, count = np.subtract(marks[-1], later)
-        cells, steps = np.sum(rounds[later[-1] :], axis=0)
-        row = {"states": len(law.flat.problem.goal), "million cell-steps": first.effort.cell_steps / 1e6}
-        row |= {"million cells": sum(size for size, _ in rounds) / 1e6, "merging s": ended - marks[-1][0]}
-        row |= {"cells a round": cells / count, "steps a cell": steps / cells, "bytes a cell": sent / cells}
-        row |= {"kernel us a cell": 1e6 * inside / cells, "packing us a cell": 1e6 * packing / cells}
-        row |= {"coordinator us a cell": 1e6 * (whole - inside - packing) / cells, "log MB": log.stat().st_size / 1e6}
-        charts = [size for kind, size in meter.parcels if kind is crew._Rasters]
-        row |= {"loop kB": meter.parcels[0][1] / 1e3, "charts": len(charts), "last chart kB": charts[-1] / 1e3}
-        marks.clear()
+        first = tt.certify(law, checkpoint=(log := Path(folder, "log")), progress=progress)
+        ended, events = time.process_time(), Meter.events[marks[0][1] :]
+        back = [event[2:] for event in events if event[0] == "back"]
+        clocks, seconds, sent = np.transpose(back[len(back) // 2 :])
+        row = {"million cell-steps": first.effort.cell_steps / 1e6, "box %": 100 * first.box_fraction}
+        row |= {
+            "tasks": len(back),
+            "s a task": seconds.mean(),
+            "longest s": seconds.max(),
+            "kB a task": sent.mean() / 1e3,
+        }
+        row |= {"coordinator ms a task": 1e3 * np.diff(clocks).mean(), "merging s": ended - marks[-1][0]}
+        row |= {f"s on {cores}": on_paper(events, cores) for cores in (1, 4, 16, 64, 1000)}
+        row["log MB"] = log.stat().st_size / 1e6
         assert same_proof(tt.certify(law, checkpoint=log, progress=progress), first)
-        row |= {"resuming s": marks[-1][0] - ended, "of which rounds s": marks[-1][0] - marks[0][0]}
-    loop, chart, cells, steps = meter.last
-    times = []
-    for i in range(count := min(-(-len(cells.centre) // 64), 32)):
-        began = time.process_time()
-        kernel.follow(loop, chart, kernel.Cells(*(part[i::count][:64] for part in cells)), *steps)
-        times.append(time.process_time() - began)
-    return row | {"64 cells, mean ms": 1e3 * np.mean(times), "64 cells, most ms": 1e3 * max(times)}
+    return row | {"resuming s": marks[-1][0] - ended}
 
 
 def _local_cluster(workers):
