@@ -43,10 +43,10 @@ def test_a_step(substeps):
         assert np.allclose(lean(lambda u=u: plant.step(X, u)), expected, 0, 1e-14)
 
 
-def test_a_rows_step_does_not_depend_on_the_other_rows():
-    plant = tt.Plant.continuous(upright, dt=0.2, states=2, inputs=1)
-    beside_the_goal = [plant.step([x, [0, 0]], 0)[0] for x in X[:8]]
-    assert np.array_equal(beside_the_goal, plant.step(X[:100], 0)[:8])
+@pytest.mark.parametrize("count", [1, 8, 2000])
+def test_batches_of_each_size_agree_with_the_users_function(count):
+    plant = tt.Plant.discrete(upright, states=2, inputs=1)
+    assert np.allclose(plant.step(X[:count], 0.5), upright(X[:count].T, [0.5]).T, 0, 1e-14)
 
 
 def test_the_result_is_not_the_callers_array():

@@ -140,6 +140,8 @@ class Staged:
         # How many rows a caller should prepare at a time. They are whole chunks, since BLAS rounds a chunk's last rows
         # in its own way, and enough of them to pay for a workspace.
         self.block = self._chunk * math.ceil(_BLOCK / self._chunk)
+        # Up to here it is quicker than the tape, which spends its time on calls to NumPy.
+        self.few_rows = min(2**16 // sum(stage.bias.shape[1] for stage, _ in self._matrices), 1024)
 
     def one(self, point: Sequence[float] | Floats) -> list[float]:
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -228,9 +228,7 @@ class Plant(Shown):
     def advance(self, x: Floats, u: Floats) -> Floats:
         """`step` on batches that are already checked. Each row of u ends with p."""
         if self.substeps is None:
-            # One state rounds in its own way, which a batch's last unsettled row must not take.
-            advance = Plant.advance if len(x) == 1 else Plant._advance_block
-            return in_blocks(partial(self._advance_until_settled, advance), _SETTLED_TOGETHER, x, u)
+            return in_blocks(self._advance_until_settled, _SETTLED_TOGETHER, x, u)
         if len(x) == 1 and self._staged:
             state, held = x[0].tolist(), u[0].tolist()
             for _ in range(self.substeps):
@@ -239,8 +237,9 @@ class Plant(Shown):
         return in_blocks(self._advance_block, self._on_batches.block, x, u)
 
     def _advance_block(self, x: Floats, u: Floats) -> Floats:
+        substep = self._staged if self._staged and len(x) <= self._staged.few_rows else self._on_batches
         for _ in range(self.substeps or 1):
-            x = self._on_batches(np.hstack([x, u]))
+            x = substep(np.hstack([x, u]))
         return x
 
     @cached_property
@@ -252,12 +251,12 @@ class Plant(Shown):
         return (is_wide(self.substep) and self._staged) or self.substep
 
     @np.errstate(all="ignore")
-    def _advance_until_settled(self, advance: Callable[..., Floats], x: Floats, u: Floats) -> Floats:
-        after, unsettled = advance(self.with_substeps(1), x, u), np.arange(len(x))
+    def _advance_until_settled(self, x: Floats, u: Floats) -> Floats:
+        after, unsettled = self.with_substeps(1).advance(x, u), np.arange(len(x))
         substeps = 1
         while len(unsettled) and substeps < MAX_SUBSTEPS:
             substeps *= 2
-            finer = advance(self.with_substeps(substeps), x[unsettled], u[unsettled])
+            finer = self.with_substeps(substeps).advance(x[unsettled], u[unsettled])
             moved = np.abs(finer - x[unsettled]) + 1e-6 * np.abs(finer)
             settled = (np.abs(finer - after[unsettled]) <= 1e-6 * moved).all(axis=1)
             after[unsettled] = finer
