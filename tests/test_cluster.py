@@ -4,6 +4,7 @@ import threading
 import time
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
+from queue import Empty
 
 import numpy as np
 import pytest
@@ -47,6 +48,16 @@ def test_the_loop_is_sent_once_unless_a_worker_lacks_it(alone):
     assert same_proof(tt.certify(saturated(), executor=(wire := Wire())), alone)
     assert wire.carried.count("_Parcel") == 1 and wire.jobs == {"follow", "grow_alone"}
     assert same_proof(tt.certify(saturated(), executor=Wire(forgets=True)), alone)
+
+
+@pytest.mark.parametrize("error", [TimeoutError, Empty])  # both also arise in waiting for a worker
+def test_a_workers_error_reaches_the_user(error, monkeypatch):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr(kernel, "follow", fail)
+    with pytest.raises(error):
+        tt.certify(saturated(), seconds=20)
 
 
 def test_a_chart_arrives_as_it_was_drawn():

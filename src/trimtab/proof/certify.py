@@ -27,7 +27,7 @@ from .ladder import climb, has_ladder
 from .ledger import Ledger
 from .paving import Paving, room
 from .ranges import prove_for_ranges
-from .search import Runner, running
+from .search import OutOfTime, Runner, running
 from .settling import disturbed_shape, prove_settling
 from .sublevel import raise_level
 from .tube import Loop
@@ -109,7 +109,7 @@ def _certify(
         search = _Search(controller, ellipsoid, earlier, run, started, progress)
         try:
             stopped = search.prove(enough)
-        except TimeoutError:
+        except OutOfTime:
             stopped = "time"
         except KeyboardInterrupt:
             if log.replaying:  # a certificate now would hold less than the checkpoint does

@@ -9,7 +9,6 @@ import time
 import zlib
 from collections.abc import Callable, Hashable
 from concurrent.futures import Executor, Future
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from queue import Empty, SimpleQueue
@@ -144,8 +143,11 @@ class Crew:
     def finish(self, errand: Errand, tick: Callable[[], None]) -> Any:
         """A started errand's answer. `tick` is called while it waits, and may raise."""
         while errand.answer is None:
-            with suppress(Empty):
+            try:
                 future = self._back.get(timeout=0.02)
+            except Empty:
+                pass
+            else:
                 done, (worker, seconds, answer) = self._out.pop(future), future.result()
                 self._workers.add(worker)
                 self._seconds, done.answer = self._seconds + seconds, answer

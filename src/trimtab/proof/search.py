@@ -28,6 +28,10 @@ from .tube import Loop
 _GPU_GROWTH = 8
 
 
+class OutOfTime(Exception):
+    """Not a TimeoutError, since a worker or its connection may raise that."""
+
+
 @dataclass
 class Runner:
     """Sends rounds of cells to an executor, and counts the work."""
@@ -63,12 +67,12 @@ class Runner:
 
     def check_time(self, needed: float = 0.0) -> None:
         if self.deadline is not None and not self.log.replaying and time.monotonic() + needed > self.deadline:
-            raise TimeoutError
+            raise OutOfTime
 
     def __call__(
         self, cells: Cells, chart: Chart, most_steps: int, least_steps: int = 0, loop: Loop | None = None
     ) -> Results:
-        """Raises TimeoutError at the deadline, and the round is then lost."""
+        """Raises OutOfTime at the deadline, and the round is then lost."""
         self.check_time()
         question = loop or self.loop, chart, cells, (most_steps, least_steps)
         results = Results(*self.log.answer(question, lambda: self.crew.follow(*question, self.check_time)))
@@ -81,7 +85,7 @@ class Runner:
         self._sent.append(Errand(job, self.loop, chart, args))
 
     def receive(self) -> Sequence[Any]:
-        """The arrays in the answer to the oldest errand. Raises TimeoutError at the deadline."""
+        """The arrays in the answer to the oldest errand. Raises OutOfTime at the deadline."""
         self.check_time()
         errand = self._sent.popleft()
 
