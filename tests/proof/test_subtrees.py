@@ -13,6 +13,7 @@ from problems import PROBLEMS
 import trimtab as tt
 from trimtab.proof import certify, checkpoint, forecast, subtrees
 from trimtab.proof.frontier import Open
+from trimtab.proof.kernel import Results
 from trimtab.proof.search import Runner
 
 WORK = {"braking": 1e5, "cartpole_unit": 1e6}
@@ -84,6 +85,18 @@ def test_a_search_resumes_with_tasks_out_and_does_none_twice_that_was_logged(nam
     assert 0 < len(grown) - tasks < tasks - 5
     grown.clear()
     assert same_proof(tt.certify(law(name), checkpoint=tmp_path / "log"), whole) and not grown
+
+
+def test_of_equal_halves_the_first_go_on_whatever_the_processor():
+    def fails(cells):
+        zeros = np.zeros(len(cells.centre), int)
+        return Results(zeros, zeros + 1, 1.0 * zeros, 0 * cells.centre, 1.0 * zeros, zeros)
+
+    whole, ones, no, none = np.array([[0.0, 1]]), np.ones(600), np.zeros(600, bool), np.zeros(0, int)
+    roots = Open(np.arange(600), np.tile(whole, (600, 1, 1)), ones, np.resize([1.0, 0.5], 600), ones, no, no, no)
+    plan = subtrees.Plan(whole, 0, 0, 1, 1, 1, splits=600, bar=0, work=901, least=1, most=301)
+    growth = subtrees.grow(plan, roots, subtrees.Riders(none, whole[:0], none, none, none), fails)
+    assert np.array_equal(growth.entry.parents[600:], 1201 + np.flatnonzero(np.arange(1200) % 4 < 2)[:301])
 
 
 def test_a_forecast_does_not_depend_on_the_order_of_summation():

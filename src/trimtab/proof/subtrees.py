@@ -14,7 +14,7 @@ from . import kernel
 from .atlas import Chart
 from .cells import Follow, centres, cuts, try_boxes
 from .forecast import Forecast, lessons
-from .frontier import Open, largest
+from .frontier import Open
 from .kernel import Outcome
 from .ledger import Entry, Ledger
 from .rows import by_rows, together
@@ -82,7 +82,8 @@ def grow(plan: Plan, roots: Open, riders: Riders, follow: Follow) -> Growth:
         worthy = np.flatnonzero((worth := new.worth) >= plan.bar)
         count = min(len(worthy), plan.most, (plan.work - work) * len(tried.nodes) // steps)
         goes_on = np.zeros(len(worth), bool)
-        goes_on[worthy[largest(worth[worthy], count if count >= plan.least else 0)]] = True
+        if count >= plan.least:  # not by `largest`, which breaks ties differently on different processors
+            goes_on[worthy[np.argsort(-worth[worthy], kind="stable")[:count]]] = True
         tried = new.rows(goes_on)
         left.append(new.rows(~goes_on))
         findings.append(found)
