@@ -22,12 +22,12 @@ from .atlas import Atlas, Chart
 from .cells import finest
 from .ellipsoid import Ellipsoid
 from .forecast import Forecaster, lessons
-from .frontier import Frontier, Open
+from .frontier import MOST_OPEN, Frontier, Open
 from .kernel import capacity
 from .ledger import Ledger
 from .pilots import Pilots, natural
 from .search import Runner
-from .subtrees import Growth, Plan, Riders, grow, grow_alone, halved
+from .subtrees import Growth, Plan, Riders, children_of, grow, grow_alone
 from .tree import Tree
 
 MOST_SPLITS = 24_000_000  # this bounds the memory
@@ -35,6 +35,7 @@ _SCOUTS, _SCOUTED_DEPTH = 1024, 7  # halvings a state
 _RELEARN = 1.3  # the growth in work after which the forecast learns again
 _AHEAD = 1 / 4  # of the work so far: how much may be out with the workers
 _ROUNDS_OUT = 4
+_MOST_ROOTS = MOST_OPEN // 16  # in a round, so that they are still the pick of the frontier
 _BAR = 0.75  # of the least worth in its round, for a half to be tried in the same task
 
 
@@ -85,7 +86,7 @@ class Paving:
             self.atlas.add(boxes, bounds)
             self.proved_share += cells.size[proved].sum()
             self.frontier.add(cells.rows(~cut & ~proved))
-            cells = halved(cells.rows(cut), axes[cut], nodes, self._riders)
+            cells = children_of(cells.rows(cut), axes[cut], nodes, self._riders)
 
     def steps(self) -> Iterator[None]:
         """Yields each time that more is recorded."""
@@ -93,8 +94,8 @@ class Paving:
         while (len(self.frontier) or self._out) and self.ledger.splits < MOST_SPLITS:
             # Until the scouts are back, there is nothing to choose other cells by.
             scouting = self._forecaster and not self._learned_at
-            tasks = 0 if scouting else int(_AHEAD * run.work / (_ROUNDS_OUT * run.task_work))
-            if tasks:
+            tasks = min(int(_AHEAD * run.work / (_ROUNDS_OUT * run.task_work)), max(_MOST_ROOTS // run.task_roots, 1))
+            if tasks and not scouting:
                 while len(self.frontier) and len(self._out) <= (_ROUNDS_OUT - 1) * tasks:
                     self._send(tasks, next(charts))
                 growth, task = Growth.of(run.receive()), self._out.popleft()
@@ -117,9 +118,10 @@ class Paving:
         best = self.frontier.take(tasks * each, tasks * each)
         plan = self._plan._replace(splits=self.ledger.splits, bar=_BAR * best.worth.min(), work=self.run.task_work)
         plan = plan._replace(teaching=plan.teaching * (1 + tasks // 8), least=each // 4, most=capacity(self.run.loop))
+        riding = np.flatnonzero(np.isin(self._riders.nodes, best.nodes))
         for i in range(count := -(-len(best.nodes) // each)):
             roots = best.rows(slice(i, None, count))
-            aboard = np.flatnonzero(np.isin(self._riders.nodes, roots.nodes))
+            aboard = riding[np.isin(self._riders.nodes[riding], roots.nodes)]
             self.run.send(grow_alone, chart, plan, roots, Riders(*(part[aboard] for part in self._riders)))
             gain = np.inf if roots.wanted.any() else float(roots.size @ roots.promise)
             self._out.append(_Out(plan.splits, aboard, gain))

@@ -113,14 +113,14 @@ def _generation(plan: Plan, tried: Open, riders: Riders, follow: Follow, ledger:
         covered=tried.covered | landed,
         charted=tried.charted | final,
     )
-    new = halved(parents.rows(split), axes[split], nodes, riders)
+    new = children_of(parents.rows(split), axes[split], nodes, riders)
     told = np.flatnonzero(~tried.covered)[:: plan.teaching] if plan.teaching else slice(0)
     taught = lessons(centres(tried.boxes[told]), -np.log2(tried.size[told]), landed[told])
     found = tried.boxes[final], bounds[final], taught, tried.size[landed & ~tried.covered]
     return by_rows(plan.forecast.judged, new) if plan.forecast else new, found, int(results.steps.sum())
 
 
-def halved(parents: Open, axes: Ints, nodes: Ints, riders: Riders) -> Open:
+def children_of(parents: Open, axes: Ints, nodes: Ints, riders: Riders) -> Open:
     """The parents' halves, judged by the riders that are in them. Moves those riders down the tree."""
     new, boxes = parents.rows(np.arange(len(axes)).repeat(2)), halves(parents.boxes, axes)
     moving, order = np.flatnonzero(np.isin(riders.nodes, parents.nodes)), np.argsort(parents.nodes)
