@@ -33,7 +33,7 @@ def proved(name):
 def name(request, monkeypatch):
     monkeypatch.setattr(certify, "_default_work", lambda loop: WORK[request.param])
     monkeypatch.setattr(certify, "_cross_check", lambda *_: None)
-    monkeypatch.setattr(Runner, "task_work", int(WORK[request.param] / 64))
+    monkeypatch.setattr(Runner, "task_work", int(WORK[request.param] / 96))
     monkeypatch.setattr(Runner, "task_roots", 64)
     return request.param
 

@@ -33,7 +33,7 @@ from .tree import Tree
 MOST_SPLITS = 24_000_000  # this bounds the memory
 _SCOUTS, _SCOUTED_DEPTH = 1024, 7  # halvings a state
 _RELEARN = 1.3  # the growth in work after which the forecast learns again
-_AHEAD = 1 / 4  # of the work so far: how much may be out with the workers
+_AHEAD = 1 / 8  # of the work so far may be out with the workers. More would choose cells on older results
 _ROUNDS_OUT = 4
 _MOST_ROOTS = MOST_OPEN // 16  # in a round, so that they are still the pick of the frontier
 _BAR = 0.75  # of the least worth in its round, for a half to be tried in the same task
