@@ -2,7 +2,7 @@
 
     python benchmarks/cluster.py sizes FILE [WORK]    a saved law's tasks and checkpoint, and its time on many cores
     python benchmarks/cluster.py dask BYTES           what Dask spends on a task of this size
-    python benchmarks/cluster.py worker FILE [WORK]   SIGKILL a worker of a local Dask cluster in mid-proof
+    python benchmarks/cluster.py worker FILE [WORK]   SIGKILL a worker of a local Dask cluster while it grows subtrees
     python benchmarks/cluster.py more FILE [WORK]     give a saved certificate more work
     python benchmarks/cluster.py kill FILE.py         SIGKILL `trimtab design` again and again, and resume it
 
@@ -132,7 +132,7 @@ def worker(path, work=None):
         class Killing(Executor):
             def submit(self, function, task):
                 future = executor.submit(function, task)
-                if len(notes) < 0.5 * rounds and not killed:
+                if len(notes) < 0.5 * rounds and task.question[0] is not kernel.follow and not killed:
                     for address, keys in client.processing().items():
                         if keys and not killed:  # in the middle of a task
                             killed.append(pids[address])

@@ -181,12 +181,6 @@ def test_a_domain_within_open_limits_and_several_substeps():
     attack(certificate)
 
 
-def test_four_states():
-    certificate = tt.certify(tt.lqr(PROBLEMS["cartpole_unit"]()))
-    assert certificate.volume > 0.01
-    attack(certificate, steps=600)
-
-
 def test_an_interrupt_while_merging_loses_nothing():
     notes = []
 

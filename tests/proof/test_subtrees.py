@@ -11,7 +11,7 @@ from plants import attack, box, linear, same_proof
 from problems import PROBLEMS
 
 import trimtab as tt
-from trimtab.proof import certify, checkpoint, forecast, subtrees
+from trimtab.proof import certify, checkpoint, forecast, paving, subtrees
 from trimtab.proof.frontier import Open
 from trimtab.proof.kernel import Results
 from trimtab.proof.search import Runner
@@ -35,6 +35,7 @@ def name(request, monkeypatch):
     monkeypatch.setattr(certify, "_cross_check", lambda *_: None)
     monkeypatch.setattr(Runner, "task_work", int(WORK[request.param] / 96))
     monkeypatch.setattr(Runner, "task_roots", 64)
+    monkeypatch.setattr(paving, "_BAR", 0.2)  # so that subtrees grow deep in two states too
     return request.param
 
 
@@ -64,6 +65,7 @@ def test_subtrees_merge_into_one_true_certificate_in_whatever_order_they_end(nam
         certificate = tt.certify(law(name), executor=workers)
     assert len(grown) > 20 and max(grown) > 2
     assert same_proof(certificate, proved(name))
+    assert certificate.volume > 0.01
     attack(certificate, steps=600)
 
 
