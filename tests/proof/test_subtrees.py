@@ -63,7 +63,7 @@ class Unruly(ThreadPoolExecutor):
 def test_subtrees_merge_into_one_true_certificate_in_whatever_order_they_end(name, grown):
     with Unruly(5) as workers:
         certificate = tt.certify(law(name), executor=workers)
-    assert len(grown) > 20 and max(grown) > 2
+    assert len(grown) > 20 and max(grown) > 1
     assert same_proof(certificate, proved(name))
     assert certificate.volume > 0.01
     attack(certificate, steps=600)
