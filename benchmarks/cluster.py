@@ -29,7 +29,8 @@ from trimtab.proof import certify, crew, kernel, search
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from plants import same_proof
 
-TASK, TAIL, WIRE = 5e-3, 15e-3, 1.25e9  # Dask's seconds a task, those of the longest run, and bytes a second
+TASK, WIRE = 2.8e-3, 1.8e8  # Dask's seconds a task and bytes a second, from `dask 34000` and `dask 1000000`
+TAIL = 15e-3  # seconds for a round's longest run
 
 
 class Meter(crew.Crew):
