@@ -196,6 +196,14 @@ def test_the_sines_series_is_good_to_rounding():
             assert abs(y - arb(a).sin_pi()) <= abs(y) * rules.ROUNDING / 1024
 
 
+def test_a_sines_own_error_covers_the_rounding_of_a_large_angle():
+    angles = np.random.default_rng(0).uniform(1e6, 1e7, LANES)
+    line = compiled(lambda x: rules.RULES["sin"]([x], [0 * x]))(angles)
+    with exact.precisely():
+        for angle, value, error in zip(angles.tolist(), line.value.tolist(), line.error.tolist(), strict=True):
+            assert abs(arb(angle).sin() - value) <= error < 1e-4
+
+
 def test_this_backends_arithmetic_is_ieee():
     random = np.random.default_rng(0)
     a, b = random.uniform(1, 2, (2, 4096)) * 10.0 ** random.integers(-100, 100, (2, 4096))

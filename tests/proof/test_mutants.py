@@ -16,6 +16,7 @@ BOX = test_enclosures.test_encloses_a_box
 CLIP = test_enclosures.test_clip_encloses_a_box_across_a_limit
 HULL = test_enclosures.test_hull_holds_two_points
 OUTWARD = test_enclosures.test_ends_and_radius_round_outward
+ANGLE = test_enclosures.test_a_sines_own_error_covers_the_rounding_of_a_large_angle
 EXTENT = test_tube.test_a_regions_extent_holds_it
 CEILING = test_tube.test_the_ceiling_is_above_the_forms_throughout_the_region
 NEXT = test_tube.test_the_next_region_holds_the_old_errors_and_the_new
@@ -65,6 +66,7 @@ REMAINDERS = {
 # The kernel's own terms in `bound` and `spent` have no row. Over a short run, `ceiling` and `along` cover them.
 ROUNDINGS = {
     "ends": (rules, "radius + ROUNDING * (jnp.abs(centre) + radius)", "radius", OUTWARD),
+    "sine's angle": (rules, "ROUNDING * (jnp.abs(centre) + reach)", "0", ANGLE),
     "radius": (forms, "forms.error + ROUNDING * size", "forms.error", OUTWARD),
     "along": (forms, "line.error + ROUNDING * size", "line.error", BOX, "mul", 0.0),
     "hull": (forms, " + ROUNDING * (a.size + b.size)", "", HULL),
