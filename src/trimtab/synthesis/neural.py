@@ -80,9 +80,6 @@ class NeuralScheme(Scheme):
         self.done = 0.0 if self.quick else None
         self._smoothing = _SMOOTHING
         self._clock: float | None = None
-        if setup.preview:  # with no weight zero, as after training
-            layers = np.random.default_rng(0).uniform(0.1, 0.2, self.actor.layers.shape)
-            setup.preview(networks.actor_tape(self.system, layers, float(self.pinned)))
 
     def evaluate_start(self, tolerance: float) -> None:
         if self.quick and self.setup.start_is_lqr:
