@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.ndimage import maximum_filter, minimum_filter
 
 from ..core.table import Table, interpolate, rises
 from .rules import ROUNDING, Line, ends
@@ -20,6 +19,8 @@ class Slopes(NamedTuple):
 
     @staticmethod
     def of(table: Table) -> "Slopes":
+        from scipy.ndimage import maximum_filter, minimum_filter  # here, since it is slow and few plants have tables
+
         values = table.values
         least, most = (
             np.stack(side, axis=-1) for side in zip(*(rises(values, a) for a in range(values.ndim)), strict=True)

@@ -175,8 +175,9 @@ class System:
         """z, with each periodic state as a sine in its place and a versine at the end: z itself near 0."""
         if not self.periodic:
             return z
-        rows = [xp.sin(z[i] * np.pi) / np.pi if i in self.periodic else z[i] for i in range(len(z))]
-        return xp.stack(rows + [(1 - xp.cos(z[i] * np.pi)) / np.pi for i in self.periodic])
+        circles = {i: xp.circle(z[i]) for i in self.periodic}
+        rows = [circles[i][0] / np.pi if i in circles else z[i] for i in range(len(z))]
+        return xp.stack(rows + [(1 - cosine) / np.pi for _, cosine in circles.values()])
 
     def quadratic(self, factor: Any, features: Any) -> Any:
         """|factor @ z|^2 near the goal, and smooth and positive all round a periodic state."""
@@ -196,6 +197,10 @@ class _NumPy:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(np, name)
+
+    @staticmethod
+    def circle(half_turns: Any) -> tuple[Any, Any]:
+        return np.sin(half_turns * np.pi), np.cos(half_turns * np.pi)
 
     @staticmethod
     def repeated(function: Any, times: int, value: Any) -> Any:

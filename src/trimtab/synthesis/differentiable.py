@@ -21,26 +21,32 @@ _SHARED = 3  # operations
 
 
 @jax.custom_jvp
-def _sine(half_turns: Array) -> Array:
-    return stored(series.sine(half_turns, terms=7))
+def _circle(half_turns: Array) -> tuple[Array, Array]:
+    """The sine and the cosine, in one loop: each is the other's slope."""
+    quarter = jnp.arange(2, dtype=half_turns.dtype).reshape(2, *(1,) * half_turns.ndim) / 2
+    sine, cosine = stored(series.sine(half_turns + quarter, terms=7))
+    return sine, cosine
 
 
-_sine.defjvp(lambda at, change: (_sine(at[0]), math.pi * _sine(at[0] + 0.5) * change[0]))
+@_circle.defjvp
+def _turned(at: tuple[Array], change: tuple[Array]) -> Any:
+    (sine, cosine), angle = _circle(*at), math.pi * change[0]
+    return (sine, cosine), (cosine * angle, -sine * angle)
 
 
 class _Jax:
-    stored = staticmethod(stored)
+    stored, circle = staticmethod(stored), staticmethod(_circle)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(jnp, name)
 
     @staticmethod
     def sin(angle: Array) -> Array:
-        return _sine(jnp.asarray(angle) / np.pi)
+        return _circle(jnp.asarray(angle) / np.pi)[0]
 
     @staticmethod
     def cos(angle: Array) -> Array:
-        return _sine(jnp.asarray(angle) / np.pi + 0.5)
+        return _circle(jnp.asarray(angle) / np.pi)[1]
 
     @staticmethod
     def repeated(function: Callable[[Array], Array], times: int, value: Array) -> Array:

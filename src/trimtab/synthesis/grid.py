@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import distance_transform_edt
 from scipy.sparse import csr_array
 
 from ..core.arrays import Floats
@@ -93,6 +92,8 @@ class GridScheme(GreedyScheme):
         return build(len(self.shape), body)
 
     def law_tape(self) -> Tape:
+        from scipy.ndimage import distance_transform_edt  # here, so that other critics do not wait for it
+
         # Where all is lost the input is arbitrary, and would blur into the law at the edge of the basin.
         lost = (self.parameters * self.divisors > 0.9 * self.system.failure).reshape(self.shape)
         nearest = distance_transform_edt(lost, return_distances=False, return_indices=True)

@@ -53,12 +53,12 @@ def _at_goal(matrices: list[tuple[Any, Any]], xp: Any) -> tuple[Any, Any]:
     return bias, slope
 
 
-def actor(system: System, layers: Any, pinned: Any, xp: Any, run: Any = _run) -> Callable[[Any], Any]:
+def actor(system: System, layers: Any, pinned: Any, xp: Any) -> Callable[..., Any]:
     """From z to v, before it is clipped."""
     n, matrices = len(system.goal), _matrices(system, layers, len(system.trim))
     if system.order < n:
 
-        def faded(z: Any) -> Any:
+        def faded(z: Any, run: Any = _run) -> Any:
             features = system.features(z, xp)
             versines = features[n:] * np.pi  # unscaled, the prover sees that they are exactly 0 at the goal
             distance = (features[: system.order] ** 2).sum(axis=0) + (versines**2).sum(axis=0) * np.pi**-2
@@ -69,7 +69,7 @@ def actor(system: System, layers: Any, pinned: Any, xp: Any, run: Any = _run) ->
     offset, slope = _at_goal(matrices, xp)
     gain = system.gain.astype(layers.dtype) + pinned * slope[:, :n]
 
-    def act(z: Any) -> Any:
+    def act(z: Any, run: Any = _run) -> Any:
         features = system.features(z, xp)
         return run(matrices, features, xp) - offset - gain @ features[:n]
 
@@ -114,8 +114,8 @@ def _shortened(layers: np.ndarray) -> np.ndarray:
 
 def actor_tape(system: System, layers: np.ndarray, pinned: float) -> Tape:
     def body(recorder: Recorder, e: list[Symbol]) -> Any:
-        act = actor(system, _shortened(layers), pinned, NUMPY, _recorded(recorder))
-        return (act(system.symbolic(e)) * system.u_scale)[:, 0]
+        act = actor(system, _shortened(layers), pinned, NUMPY)
+        return (act(system.symbolic(e), _recorded(recorder)) * system.u_scale)[:, 0]
 
     return build(len(system.goal), body)
 
@@ -129,20 +129,21 @@ def critic_tape(system: System, layers: np.ndarray, pinned: float, weight: float
     return build(len(system.goal), body)
 
 
-def roughness(system: System, layers: Any, pinned: Any, a: Any, b: Any, xp: Any) -> Any:
+def roughness(system: System, act: Callable[..., Any], layers: Any, a: Any, b: Any, xp: Any) -> Any:
     """About how much the prover will lose in one step, on a cell that holds each pair of states a and b.
 
     It bounds each neuron's curvature on its own, so this adds them up without letting them cancel.
     """
-    trail = []
+    trail, features = [], []
 
     def run(matrices: list[tuple[Any, Any]], h: Any, xp: Any) -> Any:
+        features.extend(xp.split(h, 2, axis=1))
         for weights, bias in matrices[:-1]:
             h = xp.tanh(sums := weights @ h + bias)
             trail.append((weights, xp.split(sums, 2, axis=1), xp.split(h, 2, axis=1)))
         return matrices[-1][0] @ h
 
-    v = xp.split(actor(system, layers, pinned, xp, run)(xp.concatenate([a, b], axis=1)), 2, axis=1)
+    v = xp.split(act(xp.concatenate([a, b], axis=1), run), 2, axis=1)
     effect, curvature = layers[-1, : len(system.trim), :-1, None], 0
     for weights, sums, hs in reversed(trail):
         radius, h = xp.abs(sums[0] - sums[1]), (hs[0] + hs[1]) / 2
@@ -155,5 +156,5 @@ def roughness(system: System, layers: Any, pinned: Any, a: Any, b: Any, xp: Any)
     limits = xp.clip(system.input_limits, -1e6, 1e6).astype(a.dtype)
     ends = [xp.tanh((limit - (v[0] + v[1]) / 2) / radius) for limit in limits]
     unclipped, kinks = (ends[1] - ends[0]) / 2, sum(1 - end**2 for end in ends) * radius / 4
-    apart = system.features(a, xp) - system.features(b, xp)  # the plant's own curvature goes with this, squared
+    apart = features[0] - features[1]  # the plant's own curvature goes with this, squared
     return ((0.1 + unclipped) * curvature + kinks).sum(axis=0) + (apart * apart).sum(axis=0) / 2

@@ -122,7 +122,7 @@ def _rollout_loss(actor: Array, system: System, objective: Objective, z: Array, 
     loss = (followers[_FOLLOWERS].sum() + _RIVALRY * (won_by * unlike[_RIVALS]).sum()) / BATCH
     if objective.smoothing is not None:
         a, b = (jnp.moveaxis(states[..., lanes], 0, 1).reshape(len(z), -1) for lanes in (_LEADERS, _TWINS))
-        rough = networks.roughness(system, actor, objective.pinned, a, b, JAX).reshape(len(states), -1).mean(axis=0)
+        rough = networks.roughness(system, act, actor, a, b, JAX).reshape(len(states), -1).mean(axis=0)
         weight = jax.lax.stop_gradient(1 / (1 + (value[_LEADERS] / objective.reach) ** 2)) * ~(
             lost[_LEADERS] | lost[_TWINS]
         )
