@@ -174,7 +174,7 @@ def _follow(loop: Loop, chart: Chart, cells: Cells, count: Array, steps: Array) 
         finished &= lanes.cell < count
         rows = jnp.where(finished, lanes.cell, capacity)
         results = jax.tree.map(lambda old, part: old.at[rows].set(part.T, mode="drop"), results, new)
-        counted = jax.lax.associative_scan(jnp.add, finished.astype(int)) if on_cpu() else finished.cumsum()
+        counted = (jnp.tri(width) @ finished.astype(float)).astype(int) if on_cpu() else finished.cumsum()
         following = stored(taken + counted)
         return _choose(finished, _fresh(loop, cells, following - 1), lanes), following[-1], results
 
