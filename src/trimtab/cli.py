@@ -218,7 +218,9 @@ def _prove_and_save(
     """The certificate, and its path followed by a free one for each suffix. The log goes only once it is saved."""
     from . import files
     from .cluster import connected
+    from .core.xla import keep_compiled
 
+    keep_compiled()
     if log and log.exists():
         typer.echo(f"Resuming     {log}")
     with connected(cluster) as executor, _progress() as progress:

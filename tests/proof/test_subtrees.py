@@ -1,8 +1,10 @@
-"""Searches in which subtrees go out as tasks. The tasks are made small, so that this happens early."""
+"""Searches in which subtrees go out as tasks. The tasks are small, and the stages short."""
 
 import shutil
+import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import cache
 
 import numpy as np
@@ -12,7 +14,7 @@ from problems import PROBLEMS
 
 import trimtab as tt
 from trimtab.proof import certify, checkpoint, forecast, paving, subtrees
-from trimtab.proof.frontier import Open
+from trimtab.proof.frontier import Frontier, Open
 from trimtab.proof.kernel import Results
 from trimtab.proof.search import Runner
 
@@ -36,6 +38,7 @@ def name(request, monkeypatch):
     monkeypatch.setattr(Runner, "task_work", int(WORK[request.param] / 96))
     monkeypatch.setattr(Runner, "task_roots", 64)
     monkeypatch.setattr(paving, "_BAR", 0.2)  # so that subtrees grow deep in two states too
+    monkeypatch.setattr(paving, "_STAGE", 12 * 8192)
     return request.param
 
 
@@ -74,19 +77,55 @@ def test_every_cell_of_the_subtrees_proves_again(name):
     assert tt.recheck(proved(name), samples=2, seed=0).cells > 100
 
 
-@pytest.mark.parametrize("name", ["braking"], indirect=True)
-def test_a_search_resumes_with_tasks_out_and_does_none_twice_that_was_logged(name, grown, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", WORK, indirect=True)
+def test_a_search_resumes_from_its_last_stage_with_tasks_out(name, grown, tmp_path, monkeypatch):
     def progress(phase, done, note):
-        if len(grown) >= 20 and not (tmp_path / "killed").exists():
+        if len(grown) >= 30 and not (tmp_path / "killed").exists():
             shutil.copy(tmp_path / "log", tmp_path / "killed")
 
     monkeypatch.setattr(checkpoint, "_SAVE_EVERY", 0)
     whole = tt.certify(law(name), checkpoint=tmp_path / "log", progress=progress)
-    tasks = len(grown)
-    assert same_proof(tt.certify(law(name), checkpoint=tmp_path / "killed"), whole)
-    assert 0 < len(grown) - tasks < tasks - 5
+    tasks, steps = len(grown), []
+    resumed = tt.certify(law(name), checkpoint=tmp_path / "killed")
+    assert 0 < len(grown) - tasks < tasks - 20
+    assert same_proof(whole, proved(name)) and same_proof(resumed, whole) and resumed.effort == whole.effort
     grown.clear()
-    assert same_proof(tt.certify(law(name), checkpoint=tmp_path / "log"), whole) and not grown
+    again = tt.certify(law(name), checkpoint=tmp_path / "log", seconds=1e-9, progress=lambda *at: steps.append(at[2]))
+    assert same_proof(again, whole) and not grown
+    assert sum(note.endswith("of the box") for note in steps) < 20
+
+
+@pytest.mark.parametrize("name", ["braking"], indirect=True)
+def test_a_stage_that_is_half_written_leaves_the_one_before(name, grown, tmp_path, monkeypatch):
+    def cells(frontier, cells=Frontier.cells):
+        yield from cells(frontier)
+        if len(grown) > 20:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Frontier, "cells", cells)
+        early = tt.certify(law(name), checkpoint=tmp_path / "log")
+    assert early.effort.stopped == "interrupted"
+    assert same_proof(tt.certify(law(name), checkpoint=tmp_path / "log", seconds=1e-9), early)
+    assert same_proof(tt.certify(law(name), checkpoint=tmp_path / "log"), proved(name))
+
+
+@pytest.mark.parametrize("name", ["braking"], indirect=True)
+def test_a_stage_that_is_damaged_or_of_another_search_is_refused(name, tmp_path):
+    later = tt.certify(proved(name), checkpoint=(log := tmp_path / "log"))
+    assert same_proof(tt.certify(proved(name), checkpoint=log), later)
+    with pytest.raises(tt.FileError, match="another problem"):
+        tt.certify(later, checkpoint=log)
+    for damage in (
+        "DELETE FROM rounds WHERE place = -1",
+        "DELETE FROM rounds WHERE place = (SELECT min(place) FROM rounds)",
+        "UPDATE rounds SET answer = (SELECT answer FROM rounds WHERE place = -4) WHERE place = -5",
+        "REPLACE INTO rounds SELECT -5, question, answer, seal FROM rounds WHERE place = -4",
+    ):
+        with closing(sqlite3.connect(copy := shutil.copy(log, tmp_path / "copy"))) as database, database:
+            database.execute(damage)
+        with pytest.raises(tt.FileError, match="checkpoint"):
+            tt.certify(proved(name), checkpoint=copy)
 
 
 def test_of_equal_halves_the_first_go_on_whatever_the_processor():

@@ -1,10 +1,12 @@
 """How trimtab's kernels are compiled."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, wraps
 from typing import Any
 
 import jax
+from platformdirs import user_cache_path
 
 # Left alone, XLA's CPU backend recomputes a shared value in each loop that reads it, which makes the
 # prover 25 times slower. The first option keeps the marks that `stored` makes.
@@ -23,6 +25,7 @@ _GPU_OPTIONS = {
     "xla_gpu_autotune_level": 0,  # else timings choose the order of summation, and results do not repeat
     "xla_gpu_enable_fast_min_max": False,
 }
+_MOST_KEPT = 2**28  # bytes of compiled code on the disk
 
 
 def on_cpu() -> bool:
@@ -52,6 +55,18 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
             return jitted(on_cpu())(*args)
 
     return call
+
+
+def keep_compiled() -> None:
+    """Have JAX keep what this process compiles for later ones, unless the user has set that up or turned it off."""
+    if jax.config.jax_compilation_cache_dir is not None or not jax.config.jax_enable_compilation_cache:
+        return
+    with suppress(OSError):  # without a folder it is only slower
+        # It holds the user's model, and code that will be run.
+        (folder := user_cache_path("trimtab")).mkdir(0o700, parents=True, exist_ok=True)
+        jax.config.update("jax_compilation_cache_max_size", _MOST_KEPT)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+        jax.config.update("jax_compilation_cache_dir", str(folder))
 
 
 def compiled_for_cpu(function: Callable[..., Any]) -> Callable[..., Any]:

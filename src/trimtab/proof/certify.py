@@ -149,7 +149,7 @@ class _Search:
         # Earlier cells, until the ledger holds them all.
         self.inherited = earlier.tree if earlier and len(earlier.tree.bounds) else None
         self.pilots: pilots.Pilots | None = None
-        self.growth: list[tuple[int, float]] = []  # the work and the proven share, round by round
+        self.growth: list[tuple[int, float]] = []
 
     def prove(self, enough: float) -> str:
         """Returns why it stopped."""
@@ -165,10 +165,9 @@ class _Search:
             self._briefly(climb(problem, self.ellipsoid, paving.atlas, run, most_steps))
         if self.inherited:
             self.progress("Proving", self._spent(self.started), "reading the cells")
-            paving.adopt(self.inherited)
-            self.inherited = None
+        paving.begin(self.inherited)
+        self.inherited, self.growth = None, paving.growth
         for _ in paving.steps():
-            self.growth.append((self.earlier_work + run.work, paving.proved_share))
             self.progress("Proving", self._spent(self.started), f"{paving.proved_share:.2%} of the box")
             if paving.share_left <= enough * paving.proved_share and not run.log.replaying:
                 return "finished"
@@ -195,7 +194,7 @@ class _Search:
     def certificate(self, stopped: str, settling: Floats | None) -> Certificate:
         self.progress("Proving", 1.0, "merging the cells")
         simulated = None if self.pilots is None else float(self.pilots.home[: pilots.EVEN].mean())
-        outlook = None if stopped in ("finished", "memory") else _outlook(self.growth, simulated)
+        outlook = None if stopped in ("finished", "memory") else _outlook(self.growth, self.earlier_work, simulated)
         problem = self.controller.problem
         wider = float(np.prod(2 * problem.x_scale[: problem.order] / problem.widths))  # than what `box_fraction` is of
         simulated, outlook = (share and min(share * wider, 1.0) for share in (simulated, outlook))
@@ -204,11 +203,11 @@ class _Search:
         return Certificate(self.controller, self.ellipsoid, settling, tree, effort)
 
 
-def _outlook(growth: list[tuple[int, float]], simulated: float | None) -> float | None:
+def _outlook(growth: list[tuple[int, float]], earlier_work: int, simulated: float | None) -> float | None:
     """The share at ten times the work, if the odds of being proved go on growing as a power of the work."""
     if not (growth and simulated):
         return None
-    work, shares = np.transpose(growth)
+    work, shares = np.add(growth, (earlier_work, 0)).T
     earlier, now = np.interp(work[-1] / 3, work, shares, left=0), shares[-1]
     if not 0 < earlier <= now < simulated:
         return None

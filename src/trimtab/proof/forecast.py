@@ -3,7 +3,7 @@
 In six states the easiest tenth of a basin takes a thousandth of the work, and pilots are too sparse to find it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -85,4 +85,16 @@ class Forecaster:
             drawn = [pool[self._random.integers(len(pool), size=(_STEPS, _BATCH // 2))] for pool in pools]
             data = np.concatenate(drawn, axis=1).transpose(0, 2, 1)
             self._network = realign(_fitted(self._network, (rates, data[:, :-2], data[:, -2], data[:, -1])))
+        return self.forecast
+
+    @property
+    def forecast(self) -> Forecast:
         return Forecast(_coarse(self._network.layers), self._scale)
+
+    def state(self) -> list[Any]:
+        """Once it has learned. The state of its random numbers is left out, and `restore` draws others."""
+        return [*self._first, np.concatenate(self._later), *self._network]
+
+    def restore(self, state: Sequence[Any]) -> None:
+        self._first, self._later, self._network = [state[0]], [state[1]], Learner(*state[2:])
+        self._random = np.random.default_rng(int(self._network.steps))

@@ -1,12 +1,13 @@
 """The cells that are still to be tried, and the order in which to try them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.arrays import Bools, Floats, Ints
 from .rows import by_rows
+from .tree import CHUNK
 
 MOST_OPEN = 2_000_000  # this bounds the memory
 _KEPT = MOST_OPEN * 3 // 4  # when there are more
@@ -74,6 +75,11 @@ class Frontier:
         soon = self._worth[rows] >= self._bar
         self._at_hand = np.r_[self._at_hand, rows[soon]]
         self._put_off(rows[~soon])
+
+    def cells(self) -> Iterator[Open]:
+        """Some at a time. Added in this order to another frontier, they make one that sorts as this does."""
+        rows = np.concatenate([self._at_hand, *self._later])
+        return map(self._store.rows, np.array_split(rows, 1 + len(rows) // CHUNK))
 
     def take(self, least: int, most: int) -> Open:
         """More than `least` only where many are nearly as good as the best."""

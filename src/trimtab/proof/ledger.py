@@ -81,7 +81,7 @@ class Ledger:
 
     def __init__(self, box: Floats, splits: int = 0) -> None:
         self.box, self.splits = box, splits
-        self._entries: list[Entry] = []
+        self.entries: list[Entry] = []
         none = np.zeros(0, int)
         self.add(none, none, none, box[None][:0], np.zeros((0, len(box) + 1)))
 
@@ -90,13 +90,13 @@ class Ledger:
         slopes = np.clip(bounds[:, 1:], -1e38, 1e38).astype(np.float32)
         constants = by_rows(_constant_for, slopes.astype(float), bounds, boxes)
         parents, proved = parents.astype(np.int32), proved.astype(np.int32)
-        self._entries.append(Entry(parents, axes.astype(np.int8), proved, constants, slopes, np.array([len(parents)])))
+        self.entries.append(Entry(parents, axes.astype(np.int8), proved, constants, slopes, np.array([len(parents)])))
         self.splits += len(parents)
         return children(np.arange(self.splits - len(parents), self.splits, dtype=np.int32))
 
     def entry(self) -> Entry:
         """All that was added."""
-        return together(self._entries)
+        return together(self.entries)
 
     def graft(self, entry: Entry, splits: int) -> Callable[[Ints], Ints]:
         """Adds the entry of a ledger that set out from `splits`. Returns what gives its nodes their numbers here."""
@@ -105,9 +105,12 @@ class Ledger:
         def renumbered(nodes: Ints) -> Ints:
             return np.where(nodes > 2 * splits, nodes + shift, nodes)
 
-        self._entries.append(entry._replace(parents=renumbered(entry.parents), proved=renumbered(entry.proved)))
+        self.entries.append(entry._replace(parents=renumbered(entry.parents), proved=renumbered(entry.proved)))
         self.splits += len(entry.parents)
         return renumbered
+
+    def restore(self, entries: list[Entry]) -> None:
+        self.entries, self.splits = entries, sum(len(entry.parents) for entry in entries)
 
     def tree(self, room: float) -> Tree:
         """With its bounds raised by the factor `room`."""

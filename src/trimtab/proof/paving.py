@@ -6,11 +6,14 @@ that is. Above, some pilots are followed down the tree as scouts, and a forecast
 At first each round is one generation of the best cells, and waits for the last. Once a small share of the work so
 far is enough for several tasks, whole subtrees go out, and more are sent while those grow. They are recorded in the
 order in which they were sent, so the result does not depend on the workers.
+
+Every few hundred tasks a stage ends: all come back, and the search goes on from a state that a checkpoint can hold.
 """
 
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -20,11 +23,12 @@ from ..model.problem import Problem
 from ..synthesis.scheme import FEW_STATES
 from .atlas import Atlas, Chart
 from .cells import finest
+from .checkpoint import Arrays
 from .ellipsoid import Ellipsoid
 from .forecast import Forecaster, lessons
 from .frontier import MOST_OPEN, Frontier, Open
 from .kernel import capacity
-from .ledger import Ledger
+from .ledger import Entry, Ledger
 from .pilots import Pilots, natural
 from .search import Runner
 from .subtrees import Growth, Plan, Riders, children_of, grow, grow_alone
@@ -37,6 +41,7 @@ _AHEAD = 1 / 8  # of the work so far may be out with the workers. More would cho
 _ROUNDS_OUT = 4
 _MOST_ROOTS = MOST_OPEN // 16  # in a round, so that they are still the pick of the frontier
 _BAR = 0.75  # of the least worth in its round, for a half to be tried in the same task
+_STAGE = 2**22  # its tasks times their capacity. Running a stage again from its log takes some 15 seconds
 
 
 class _Out(NamedTuple):
@@ -52,6 +57,7 @@ class Paving:
         self, problem: Problem, target: Ellipsoid, pilots: Pilots, run: Runner, most_steps: int, ledger: Ledger
     ) -> None:
         self.problem, self.run, self.ledger, self.proved_share = problem, run, ledger, 0.0
+        self.growth: list[tuple[int, float]] = []  # the work and the proven share, step by step
         n, one, no = len(problem.goal), np.ones(1), np.zeros(1, bool)
         self.frontier = Frontier(Open(np.zeros(1, np.int32), problem.box[None], one, one, one, ~no, no, no))
         self.atlas, self._out = Atlas(problem.box), deque[_Out]()
@@ -74,8 +80,17 @@ class Paving:
         """An estimate of what more can be proved; inf while any cell is wanted."""
         return np.inf if self.frontier.has_wanted else self.frontier.gain + sum(task.gain for task in self._out)
 
-    def adopt(self, tree: Tree) -> None:
-        """Before any round: start from an earlier search's cells, with its unproved leaves open."""
+    def begin(self, earlier: Tree | None) -> None:
+        """Before any step: set out from the checkpoint's last stage, or else from an earlier search's cells."""
+        inherited = earlier and (earlier.axes, earlier.priced, earlier.bounds)
+        with self.run.log.last_stage((self.run.loop, self._plan, self.atlas.rungs, inherited)) as stage:
+            if stage:
+                self._restore(*stage)
+            elif earlier:
+                self._adopt(earlier)
+
+    def _adopt(self, tree: Tree) -> None:
+        """Its unproved leaves are open."""
         cells = self.frontier.take(1, 1)
         while len(cells.nodes):  # a level at a time, so that the ledger numbers the nodes as the tree does
             axes, (proved, bounds) = tree.axes[cells.nodes].astype(int), tree.proofs(cells.nodes)
@@ -90,14 +105,19 @@ class Paving:
 
     def steps(self) -> Iterator[None]:
         """Yields each time that more is recorded."""
-        run, charts = self.run, self.atlas.charts(lambda: self.run.work)
+        run, charts, sent = self.run, self.atlas.charts(lambda: self.run.work), 0
+        most_sent = _STAGE // capacity(run.loop)
         while (len(self.frontier) or self._out) and self.ledger.splits < MOST_SPLITS:
+            if sent >= most_sent and not self._out:
+                self._end_stage()
+                charts, sent = self.atlas.charts(lambda: run.work), 0
             # Until the scouts are back, there is nothing to choose other cells by.
             scouting = self._forecaster and not self._learned_at
             tasks = min(int(_AHEAD * run.work / (_ROUNDS_OUT * run.task_work)), max(_MOST_ROOTS // run.task_roots, 1))
             if tasks and not scouting:
-                while len(self.frontier) and len(self._out) <= (_ROUNDS_OUT - 1) * tasks:
+                while len(self.frontier) and len(self._out) <= (_ROUNDS_OUT - 1) * tasks and sent < most_sent:
                     self._send(tasks, next(charts))
+                    sent += tasks
                 growth, task = Growth.of(run.receive()), self._out.popleft()
                 self._record(growth, task.splits, task.riders)
                 run.work += int(growth.work)
@@ -110,6 +130,7 @@ class Paving:
                 forecast, self._learned_at = self._forecaster.learn(), run.work
                 self._plan = self._plan._replace(forecast=forecast)
                 self.frontier.sort(run.round_size, forecast.judged)
+            self.growth.append((run.work, self.proved_share))
             yield
 
     def _send(self, tasks: int, chart: Chart) -> None:
@@ -134,6 +155,37 @@ class Paving:
         self.proved_share += float(growth.share)
         if self._forecaster:
             self._forecaster.note(growth.lessons)
+
+    def _end_stage(self) -> None:
+        """It goes on as it would if it were resumed here, with a checkpoint or without."""
+        run, atlas, lore = self.run, self.atlas, self._forecaster.state() if self._forecaster else []
+        numbers = [run.steps_a_cell, self._learned_at, *map(np.array, zip(*self.growth, strict=True))]
+        state = [numbers, [self._riders.nodes, atlas.cover, atlas.highest, atlas.lowest], lore]
+        run.log.end_stage(self.ledger.entries, chain(state, self.frontier.cells()))
+        self._begin_stage(lore)
+
+    def _restore(self, entries: list[Arrays], rows: Iterator[Arrays]) -> None:
+        run, atlas = self.run, self.atlas
+        self.ledger.restore([Entry(*entry) for entry in entries])
+        steps_a_cell, learned_at, works, shares = (array.tolist() for array in next(rows))
+        run.steps_a_cell, self._learned_at, run.work, self.proved_share = (
+            steps_a_cell,
+            learned_at,
+            works[-1],
+            shares[-1],
+        )
+        self.growth[:] = zip(works, shares, strict=True)
+        self._riders.nodes[:], atlas.cover, atlas.highest, atlas.lowest = next(rows)
+        lore, self.frontier = next(rows), Frontier(Open(*next(rows)))
+        for cells in rows:
+            self.frontier.add(Open(*cells))
+        self._begin_stage(lore)
+
+    def _begin_stage(self, lore: Arrays) -> None:
+        if self._forecaster:
+            self._forecaster.restore(lore)
+            self._plan = self._plan._replace(forecast=self._forecaster.forecast)
+        self.frontier.sort(self.run.round_size)
 
 
 def room(problem: Problem) -> float:

@@ -41,25 +41,25 @@ class Runner:
     log: Log = field(default_factory=Log)
     deadline: float | None = None  # on time.monotonic's clock
     work: int = 0  # cell-steps so far
-    _steps_a_cell: float = 50.0
+    steps_a_cell: float = 50.0
     _sent: deque[Errand] = field(default_factory=deque)
 
     @property
     def task_work(self) -> int:
         """The cell-steps of a task of subtrees: a few seconds' worth, and enough cells to keep the lanes busy."""
-        return int(np.clip(self._steps_a_cell, 32, 128) * kernel.capacity(self.loop))
+        return int(np.clip(self.steps_a_cell, 32, 128) * kernel.capacity(self.loop))
 
     @property
     def task_roots(self) -> int:
         """Few enough to leave most of that work for their descendants."""
         most = kernel.capacity(self.loop)
-        return int(np.clip(self.task_work / self._steps_a_cell / 4, most // 32, most))
+        return int(np.clip(self.task_work / self.steps_a_cell / 4, most // 32, most))
 
     @property
     def round_size(self) -> int:
         """Enough cells to fill the cores, but few enough for a round to be short."""
         most = 2 * kernel.capacity(self.loop)
-        return int(np.clip(32 * most / self._steps_a_cell, most // 32, most))
+        return int(np.clip(32 * most / self.steps_a_cell, most // 32, most))
 
     def least_round(self, splits: int) -> int:
         """Small rounds follow the best order more closely. But on a GPU, each takes as long as its longest run."""
@@ -77,7 +77,7 @@ class Runner:
         question = loop or self.loop, chart, cells, (most_steps, least_steps)
         results = Results(*self.log.answer(question, lambda: self.crew.follow(*question, self.check_time)))
         self.work += int(results.steps.sum())
-        self._steps_a_cell = float(results.steps.mean())
+        self.steps_a_cell = float(results.steps.mean())
         return results
 
     def send(self, job: Callable[..., Any], chart: Chart, *args: Any) -> None:
