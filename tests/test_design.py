@@ -2,6 +2,7 @@
 
 import _thread
 import dataclasses
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import jax
 import numpy as np
 import pytest
 from measure import reference
-from plants import attack, box, discrete, true_costs
+from plants import attack, discrete, saturated, true_costs
 from problems import PROBLEMS, pendulum
 from typer.testing import CliRunner
 
@@ -42,8 +43,8 @@ def test_the_swing_up(tmp_path):
 
 
 def test_six_states_get_a_large_region_that_rechecks(monkeypatch):
-    monkeypatch.setattr("trimtab.proof.certify._default_work", lambda loop: 3e6)
-    certificate = tt.design(PROBLEMS["pvtol"](), critic=tt.Network(steps=2000))
+    monkeypatch.setattr("trimtab.proof.certify._default_work", lambda loop: 1.5e6)
+    certificate = tt.design(PROBLEMS["pvtol"](), critic=tt.Network(steps=1300))
     assert certificate.volume > 1 and certificate.effort.outlook > certificate.box_fraction
     assert "ten times as long" in repr(certificate)
     attack(certificate)
@@ -79,7 +80,7 @@ def test_the_command_explains_bad_input(tmp_path, content, options, message):
 
 
 def test_too_little_time_proves_the_start_and_leaves_jax_as_it_was():
-    problem = discrete(lambda x, u: 0.5 * x + x**3 + u, x_bounds=box(2), u_bounds=box(0.1))
+    problem = saturated().problem  # as in SMALL, since the learning that is left behind goes on compiling
     with pytest.warns(tt.TrimtabWarning, match="too little time"):
         certificate = tt.design(problem, seconds=0.01)
     assert certificate.controller.law == tt.lqr(problem).law and certificate.contains(1e-3)
@@ -87,7 +88,7 @@ def test_too_little_time_proves_the_start_and_leaves_jax_as_it_was():
 
 
 def test_an_interrupt_while_learning_proves_the_start():
-    problem = discrete(lambda x, u: 0.5 * x + u)
+    problem = saturated().problem
     with pytest.warns(tt.TrimtabWarning, match="Learning was interrupted"):
         certificate = tt.design(
             problem, progress=lambda phase, done, note: note == "compiling" and _thread.interrupt_main()
@@ -108,3 +109,15 @@ def test_the_example_shows_the_papers_point(tmp_path):
     lines = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout.splitlines()
     assert "falls over" in lines[0] and "stays up" in lines[1] and "stays up" in lines[2]
     assert (tmp_path / "learning_while_controlling.png").exists()
+
+
+def test_the_command_keeps_its_compiled_code_private_and_reuses_it_for_other_weights_and_limits(tmp_path):
+    places = {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path / "cache")}
+    environment = {name: value for name, value in os.environ.items() if "COMPIL" not in name} | places
+    command, kept = [sys.executable, "-m", "trimtab", "certify", tmp_path / "law", "--out", tmp_path], []
+    for limit, weight in (1, 1), (0.5, 3):
+        tt.save(tt.lqr(discrete(lambda x, u: 2 * x + u, Q=weight, x_bounds=(-5, 5), u_bounds=(-limit, 1))), command[4])
+        assert subprocess.run(command, env=environment, capture_output=True, check=True).stderr == b""
+        kept.append({path: path.stat().st_mtime_ns for path in tmp_path.rglob("*_follow*-cache")})
+    assert kept[0] == kept[1] and [path.parent.stat().st_mode & 0o777 for path in kept[0]] == [0o700]
+    assert 1.48 < tt.load(tmp_path / "law-2.trimtab").volume <= 1.5  # the basin is (-1, 0.5)

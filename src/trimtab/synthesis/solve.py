@@ -154,8 +154,6 @@ def _learn(setup: Setup, critic: Critic | None, progress: Progress) -> Controlle
     scheme = scheme_of(setup, critic)
     for history in itertools.islice(iterates(setup, scheme, scheme.settled), _MOST_ITERATES):
         change = history[-1].change
-        if len(history) == 2 and setup.preview:  # the law has its shape, and learning has compiled all it needs
-            setup.preview(scheme.law_tape())
         if len(history) in _REVIEWS and not scheme.is_unbounded and setup.method != "value":
             with suppress(ProblemError):  # an iterate that is not admissible has no costs to go by
                 _review(setup, scheme, replace(setup.start, law=scheme.law_tape()))
@@ -192,6 +190,8 @@ def _review(setup: Setup, scheme: Scheme, law: Controller) -> None:
         result = compare(law, setup.start, setup.random)
         if abs(result.home - result.start_home) <= 0.01 * result.start_home and abs(result.cost_ratio - 1) < 0.03:
             scheme.pace = 3
+        elif setup.preview:  # this law is unlikely to be dropped for the start
+            setup.preview(law.law)
 
 
 def _no_worse(learned: Controller, result: Comparison, setup: Setup, advice: str) -> Controller:
