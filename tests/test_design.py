@@ -65,6 +65,7 @@ def test_a_second_run_overwrites_nothing_and_names_stay_text(tmp_path):
         (None, [], "There is no file"),
         ("x = 1", [], "must define `problem"),
         ("x = 1\n1 / 0", [], "line 2"),
+        ("x = 1".encode("utf-16-le").decode(), [], "save it again as UTF-8"),
         ("def f(:", [], "SyntaxError"),
         ("import sys\nsys.exit()", [], "SystemExit"),
         (SMALL.replace("R=1", "R=0"), [], "R must be positive definite"),

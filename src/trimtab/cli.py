@@ -176,6 +176,8 @@ def _problem_in(file: Path) -> "Problem":
         raise FileError(f"There is no file {file}.")
     if file.suffix.lower() != ".py":
         raise FileError(f"{file} is not a Python file. Give one that defines `problem`, such as examples/pendulum.py.")
+    if b"\0" in file.read_bytes():
+        raise FileError(f"{file} is not text that Python can read. If it is UTF-16, save it again as UTF-8.")
     sys.path.insert(0, str(file.resolve().parent))  # as `python FILE` does, for the user's own modules
     try:
         names = runpy.run_path(str(file), run_name="trimtab_problem")

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tapes import TAPES
 
 from trimtab.core import series
-from trimtab.core.xla import compiled, on_cpu
+from trimtab.core.xla import compiled
 from trimtab.proof import rules
 from trimtab.proof.forms import LARGEST, Forms, Program, along, enclose, hull, radius, times, total
 
@@ -202,24 +202,6 @@ def test_a_sines_own_error_covers_the_rounding_of_a_large_angle():
     with exact.precisely():
         for angle, value, error in zip(angles.tolist(), line.value.tolist(), line.error.tolist(), strict=True):
             assert abs(arb(angle).sin() - value) <= error < 1e-4
-
-
-def test_this_backends_arithmetic_is_ieee():
-    random = np.random.default_rng(0)
-    a, b = random.uniform(1, 2, (2, 4096)) * 10.0 ** random.integers(-100, 100, (2, 4096))
-    weights, columns = random.uniform(1, 2, (24, 24)), random.uniform(1, 2, (24, 4096))
-    odd = np.resize([np.nan, 1], LANES)
-
-    @compiled
-    def computed(a, b, c, weights, columns, odd):
-        extremes = jnp.maximum(odd, odd[::-1]), jnp.minimum(odd, odd[::-1]), odd.max(), odd.min()
-        return a / b, jnp.sqrt(a), a * b - c, weights @ columns, extremes
-
-    quotient, root, unfused, product, extremes = computed(a, b, a * b, weights, columns, odd)
-    assert np.array_equal(quotient, a / b) and np.array_equal(root, np.sqrt(a))
-    assert np.allclose(product, weights @ columns, rtol=2.0**-47, atol=0)
-    assert all(np.isnan(part).all() for part in extremes)
-    assert on_cpu() or not np.asarray(unfused).any()  # as `stored` assumes
 
 
 @pytest.mark.parametrize("shape", [(2, 3), (2, 30), (24, 24)])

@@ -6,10 +6,26 @@ from types import FunctionType
 
 import jax
 import pytest
-from proof import test_corners, test_enclosures, test_kernel, test_ledger, test_tube
+from proof import test_corners, test_enclosures, test_kernel, test_layers, test_ledger, test_tube
 
 from trimtab.model import controller, extension, flat
-from trimtab.proof import atlas, certificate, ellipsoid, forms, goal, kernel, ledger, ranges, rules, settling, tube
+from trimtab.proof import (
+    atlas,
+    balls,
+    cells,
+    certificate,
+    ellipsoid,
+    forms,
+    goal,
+    kernel,
+    ladder,
+    ledger,
+    ranges,
+    rules,
+    settling,
+    sublevel,
+    tube,
+)
 
 # A check is an ordinary test, followed by its arguments if it has any.
 BOX = test_enclosures.test_encloses_a_box
@@ -41,6 +57,9 @@ TILES = test_corners.test_the_first_layer_bounds_the_cost_at_the_ends_of_a_range
 GOAL_CONSTRAINT = test_corners.test_the_first_layer_keeps_a_constraint
 GOAL_RATE = test_corners.test_the_first_layer_stops_where_a_rate_limit_loses_the_state
 DRIFT = test_corners.test_the_box_holds_the_offset_that_a_drift_leaves
+SUBLEVEL = test_layers.test_the_sublevel_set_stays_below_a_trap_and_asks_each_cell_to_fall_and_to_pay
+LADDER = test_layers.test_the_ladder_stops_below_a_trap_and_each_rung_covers_its_dearest_state
+WIDENED = test_layers.test_a_box_is_widened_by_the_doubt_and_priced_for_any_error_within_that
 
 # Each row is a module, its text, the replacement, and the check.
 REMAINDERS = {
@@ -120,11 +139,21 @@ EXTENSIONS = {
     "constraint at the goal": (goal, "problem.guarded_cost", "problem.cost", GOAL_CONSTRAINT),
     "limiter at the goal": (goal, "if problem.limiter:", "if False:", GOAL_RATE),
 }
-MUTANTS = {
-    f"{kind}: {name}": row
-    for kind, rows in {"remainder": REMAINDERS, "rounding": ROUNDINGS, "limit": LIMITS, "extension": EXTENSIONS}.items()
-    for name, row in rows.items()
+LAYERS = {
+    "V falls": (sublevel, "_FALL * floor", "floor", SUBLEVEL),
+    "V's tangent": (sublevel, "budget_slope=slope", "budget_slope=0 * slope", SUBLEVEL),
+    "failed cells": (sublevel, "halved(tried[failed])", "halved(tried[:0])", SUBLEVEL),
+    "open cells": (sublevel, "float(lowest.min(initial=cap))", "cap", SUBLEVEL),
+    "least V in a box": (balls, "np.maximum(boxes[..., 0], -boxes[..., 1])", "np.abs(boxes.mean(axis=2))", SUBLEVEL),
+    "unfinished rung": (ladder, "if done:", "if not costs[1:]:", LADDER),
+    "rung's slopes": (ladder, "bounds + reach + ", "bounds + ", LADDER),
+    "failed boxes": (balls, "yield not len(boxes)", "yield True", LADDER),
+    "box's rounding": (cells, "ROUNDING * (np.abs(centre) + half) + doubt", "0 * half + doubt", WIDENED),
+    "box's doubt": (cells, "doubt=error_doubt", "doubt=0", WIDENED),
+    "doubt in the price": (cells, " + 2 * (np.abs(slope) * doubt).sum(axis=1)", "", WIDENED),
 }
+KINDS = {"remainder": REMAINDERS, "rounding": ROUNDINGS, "limit": LIMITS, "extension": EXTENSIONS, "layer": LAYERS}
+MUTANTS = {f"{kind}: {name}": row for kind, rows in KINDS.items() for name, row in rows.items()}
 
 
 def functions(namespace, module):

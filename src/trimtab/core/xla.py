@@ -59,7 +59,8 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def keep_compiled() -> None:
     """Have JAX keep what this process compiles for later ones, unless the user has set that up or turned it off."""
-    if jax.config.jax_compilation_cache_dir is not None or not jax.config.jax_enable_compilation_cache:
+    settings = jax.config.values
+    if settings["jax_compilation_cache_dir"] is not None or not settings["jax_enable_compilation_cache"]:
         return
     with suppress(OSError):  # without a folder it is only slower
         # It holds the user's model, and code that will be run.

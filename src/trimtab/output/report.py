@@ -20,10 +20,10 @@ import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import TightLayoutEngine
-from threadpoolctl import threadpool_limits
 
 from ..core.arrays import named, positive
 from ..core.errors import FileError, ProblemError, ProofError
+from ..core.machine import one_blas_thread
 from ..core.progress import Progress, silent
 from ..core.sampling import spread
 from ..files import replacing
@@ -123,7 +123,7 @@ class _Exhibits:
         }
         made: dict[str, Any] = {}
         style = matplotlib.style.context(["default", {"svg.fonttype": "none"}])
-        with suppress(TimeoutError), style, threadpool_limits(1, "blas"):  # on matrices this small, threads only spin
+        with suppress(TimeoutError), style, one_blas_thread:
             for name, make in parts.items():
                 self.progress("Reporting", len(made) / len(parts), name)
                 self.tick()

@@ -9,6 +9,7 @@ from scipy.linalg import block_diag
 from ..core.arrays import Bools, Floats
 from ..core.slopes import above, middle
 from ..model.problem import Problem
+from .cells import widened
 from .ellipsoid import Ellipsoid
 from .goal import inverse
 from .kernel import Cells
@@ -27,14 +28,9 @@ def halved(boxes: Floats, units: Floats | float = 1.0) -> Floats:
     return halves(boxes, (np.diff(boxes)[..., 0] / units).argmax(axis=1))
 
 
-def centres_and_halves(boxes: Floats) -> tuple[Floats, Floats]:
-    centre, half = boxes.mean(axis=2), np.diff(boxes)[..., 0] / 2
-    return centre, half + ROUNDING * (np.abs(centre) + half)
-
-
 def cells_of(boxes: Floats, target: Ellipsoid) -> Cells:
     """They are asked to land in the target, at any cost."""
-    (centre, half), (to_error, padding) = centres_and_halves(boxes), _coordinates(target.factor, boxes.shape[1])
+    (centre, half, _), (to_error, padding) = widened(boxes), _coordinates(target.factor, boxes.shape[1])
     return Cells(
         centre=centre @ to_error.T,
         axes=to_error * half[:, None],

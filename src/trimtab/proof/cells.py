@@ -1,6 +1,7 @@
 """Boxes of errors as cells: putting them to the kernel, and where to halve those that fail."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,13 @@ Follow = Callable[[Cells], Results]
 
 def centres(boxes: Floats) -> Floats:
     return (boxes[..., 0] + boxes[..., 1]) / 2
+
+
+def widened(boxes: Floats, doubt: Floats | float = 0.0) -> tuple[Floats, Floats, Floats]:
+    """Centres, half-widths that hold all that is within `doubt` of each box, and how much was added for that."""
+    centre, half = centres(boxes), np.diff(boxes)[..., 0] / 2
+    added = ROUNDING * (np.abs(centre) + half) + doubt
+    return centre, half + added, added
 
 
 def finest(problem: Problem) -> float:
@@ -34,14 +42,8 @@ def try_boxes(
     boxes: Floats, error_doubt: Floats, level: float, follow: Follow, aims: Floats | None = None
 ) -> tuple[Results, Floats]:
     """The kernel's results, and each cost bound as an affine function of e. Cells go on until near their `aims`."""
-
-    def measured(boxes: Floats) -> tuple[Floats, Floats, Floats]:
-        centre, half = centres(boxes), np.diff(boxes)[..., 0] / 2
-        # Wide enough to hold the true error of each state whose computed error is in the box.
-        doubt = ROUNDING * (np.abs(centre) + half) + error_doubt
-        return centre, half + doubt, doubt
-
-    (centre, half, doubt), (count, n) = by_rows(measured, boxes), boxes.shape[:2]
+    # Wide enough to hold the true error of each state whose computed error is in the box.
+    (centre, half, doubt), (count, n) = by_rows(partial(widened, doubt=error_doubt), boxes), boxes.shape[:2]
     axes, zeros = np.zeros((count, n, n)), np.zeros((count, n))
     np.einsum("ijj->ij", axes)[:] = half
     cells = Cells(centre, axes, zeros, np.full(count, level), np.full(count, np.inf), zeros)

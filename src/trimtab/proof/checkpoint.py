@@ -51,7 +51,7 @@ class Log:
         self._next, self._saved_at = 0, time.monotonic()
         self._known: dict[int, tuple[jax.Array, bytes]] = {}
         counting = f"SELECT total(place >= 0), total(place < 0) FROM {table}"
-        self._stored, self._staged = database.execute(counting).fetchone() if database else (0, 0)
+        self._stored, self._staged = map(int, database.execute(counting).fetchone() if database else (0, 0))
         self._subject, self._first, self._kept = b"", 0, 0  # the stages' digest, first answer and count of kept rows
 
     @property

@@ -20,6 +20,7 @@ from ..core.arrays import Floats
 from ..core.xla import compiled, on_cpu, stored
 from . import tube
 from .atlas import Chart
+from .device import check_device
 from .forms import LARGEST, Forms, total
 from .rules import ROUNDING, ends
 from .tube import Loop, Region
@@ -222,6 +223,7 @@ def follow(loop: Loop, chart: Chart, cells: Cells, most_steps: int, least_steps:
     padded = Cells(*map(filled, cells))
     padded = padded if on_cpu() else _padding(full)(padded)
     with _ONE_AT_A_TIME:
+        check_device()
         _follow(loop, chart, padded, 0, steps)  # no work, so that threads do not each compile the kernel
     with nullcontext() if on_cpu() else _ONE_AT_A_TIME:  # one call fills a GPU, and more would only take its memory
         return Results(*(np.asarray(part)[:count] for part in _follow(loop, chart, padded, count, steps)))

@@ -19,6 +19,7 @@ from ..core.xla import compiled
 from ..model.problem import Problem
 from ..model.riccati import riccati
 from .backup import backed_up
+from .device import check_device
 from .floor import input_range, prove_non_negative
 from .forms import FLOOR, LARGEST
 from .lattice import LEVELS, Lattice, finer
@@ -62,6 +63,7 @@ def prove_optimum(problem: Problem) -> LowerBound:
     n, m = problem.N.shape
     if n > MOST_STATES:
         raise ProblemError(f"A lower bound on the optimal cost needs at most {MOST_STATES} states; the plant has {n}.")
+    check_device()
     prove_non_negative(problem)
     finest, boxes = _SIZES[n, m > 1]
     lattice = Lattice.of(problem, finest >> _REFINEMENTS)

@@ -160,7 +160,7 @@ class Paving:
         """It goes on as it would if it were resumed here, with a checkpoint or without."""
         run, atlas, lore = self.run, self.atlas, self._forecaster.state() if self._forecaster else []
         numbers = [run.steps_a_cell, self._learned_at, *map(np.array, zip(*self.growth, strict=True))]
-        state = [numbers, [self._riders.nodes, atlas.cover, atlas.highest, atlas.lowest], lore]
+        state: list[Arrays] = [numbers, [self._riders.nodes, atlas.cover, atlas.highest, atlas.lowest], lore]
         run.log.end_stage(self.ledger.entries, chain(state, self.frontier.cells()))
         self._begin_stage(lore)
 

@@ -11,9 +11,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from ..core.machine import cores
+from ..core.machine import cores, one_blas_thread
 from ..core.xla import on_cpu
 from ..model.controller import Controller
 from . import kernel
@@ -103,7 +102,7 @@ def running(controller: Controller, ellipsoid: Ellipsoid, executor: Executor | N
     threads = ThreadPoolExecutor(cores())
     crew = Crew(executor) if executor else Crew(threads, cores() if on_cpu() else 1)
     try:
-        with threadpool_limits(1):  # BLAS's own threads would spin on the cores that these need
+        with one_blas_thread:
             yield Runner(Loop.of(controller, ellipsoid), crew)
     finally:
         crew.cancel()

@@ -11,6 +11,7 @@ import numpy as np
 from ..model.problem import Problem
 from . import balls
 from .atlas import Atlas
+from .cells import widened
 from .ellipsoid import Ellipsoid
 from .frontier import largest
 from .goal import highest_level
@@ -38,7 +39,7 @@ def raise_level(
         chosen = largest(-lowest, run.round_size)
         chosen = chosen[lowest[chosen] <= 16 * max(lowest.min(), core.level)]
         tried, floor = boxes[chosen], lowest[chosen]
-        centre, half = balls.centres_and_halves(tried)
+        centre, half, _ = widened(tried)
         # V is convex, so it is at least its tangent at the centre.
         tangent, slope = (centre * centre).sum(axis=1) / core.share, 2 * centre * half / core.share
         cells = balls.cells_of(tried, core)._replace(

@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from ..core.arrays import Floats
+from ..core.machine import one_blas_thread
 from ..core.sampling import spread
 from ..core.tape import Tape
 from ..model.evaluation import admissible, costs
@@ -131,8 +131,7 @@ class NeuralScheme(Scheme):
     def _train(self, blocks: int, actor: bool, critic: bool, live: bool) -> None:
         """`live` backs up the critic as it learns, and not as it was before these blocks."""
         objective, fitting = self._objective(), None
-        # BLAS's idle threads spin, and would take the second core.
-        with ThreadPoolExecutor(1) as other_core, threadpool_limits(1):
+        with ThreadPoolExecutor(1) as other_core, one_blas_thread:
             for block in range(blocks):
                 batches = self._batches(block / blocks, 1 / blocks)
                 rates, batches = batches.rate, batches._replace(rate=actor * batches.rate)

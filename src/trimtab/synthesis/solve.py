@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import threadpool_limits
 
 from ..core.arrays import Floats, floats, rows, whole
 from ..core.errors import ProblemError, SolveError, TrimtabWarning
+from ..core.machine import one_blas_thread
 from ..core.progress import Progress, silent
 from ..model.controller import Controller, Iteration
 from ..model.evaluation import Comparison, compare, integration_error, recorded_law
@@ -145,7 +145,7 @@ def controller_of(setup: Setup, scheme: Scheme, history: list[Iteration]) -> Con
 
 def learn(setup: Setup, critic: Critic | None, progress: Progress) -> Controller:
     """`solve`, from its setup."""
-    with threadpool_limits(1):  # BLAS's idle threads spin, and would take a core from training
+    with one_blas_thread:
         return _learn(setup, critic, progress)
 
 
