@@ -208,12 +208,7 @@ def _well_formed(thing: Any) -> Any:
             size = len(problem.known.goal)
             return _maps(law, size, len(problem.trim)) and _maps(critic, size, 1)
         case Tree(box, axes, priced, bounds):
-            splits = np.flatnonzero(axes >= 0)
-            connected = (
-                axes.ndim == priced.ndim == 1
-                and len(axes) == 2 * len(splits) + 1
-                and (splits <= 2 * np.arange(len(splits))).all()
-            )
+            connected = axes.ndim == priced.ndim == 1 and thing.is_connected
             in_range = UNPROVED <= axes.min() <= axes.max() < len(box) and ((priced >= 0) & (priced < len(axes))).all()
             return connected and in_range and bounds.shape == (len(priced), len(box) + 1)
         case Effort():

@@ -1,11 +1,11 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from plants import saturated
+from plants import attack, saturated
 
 import trimtab as tt
 from trimtab.core.xla import on_cpu
-from trimtab.proof import device
+from trimtab.proof import device, kernel
 from trimtab.proof.optimum import prove_optimum
 
 
@@ -30,3 +30,12 @@ def test_a_card_with_poor_arithmetic_proves_nothing(name, poor, fault, monkeypat
     for prove in (lambda: tt.certify(saturated()), lambda: prove_optimum(saturated().problem)):
         with pytest.raises(tt.ProofError, match=f"{fault}.*JAX_PLATFORMS=cpu"):
             prove()
+
+
+def test_the_search_as_it_is_run_for_a_gpu(monkeypatch):
+    for module in "kernel", "tube", "forms", "search", "certify":
+        monkeypatch.setattr(f"trimtab.proof.{module}.on_cpu", lambda: False)
+    monkeypatch.setattr(kernel, "_GPU_LANES", 7)
+    certificate = tt.certify(saturated())
+    assert 4.96 < certificate.volume < 5  # the basin is (-1, 4)
+    attack(certificate)

@@ -1,5 +1,7 @@
 """The merged tree against the cells that were proved."""
 
+import itertools
+
 import exact
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ from flint import arb
 
 from trimtab.proof import ledger
 from trimtab.proof.ledger import Ledger
-from trimtab.proof.tree import halves
+from trimtab.proof.tree import Tree, halves
 
 
 def searched(n, random, bound_of):
@@ -62,3 +64,11 @@ def test_a_stored_bound_is_nowhere_below_the_proved_one_in_exact_arithmetic():
         (kept,) = record.tree(1.0).bounds
         with exact.precisely():
             assert all(arb(kept[0]) + arb(kept[1]) * e >= arb(proved[0]) + arb(proved[1]) * e for e in map(arb, box[0]))
+
+
+def test_a_tree_is_connected_only_if_every_node_is_made_before_it_is_read():
+    for size in range(1, 10):
+        for cuts in itertools.product([0, -1], repeat=size):
+            waiting = 1 + np.cumsum(2 * np.array(cuts) + 1)
+            tree = Tree(np.array([[0.0, 1]]), np.array(cuts), np.zeros(0, int), np.zeros((0, 2)))
+            assert tree.is_connected == (waiting[:-1].all() and not waiting[-1])

@@ -43,19 +43,31 @@ class Tree:
 
     @cached_property
     def _splits(self) -> Ints:
-        return np.cumsum(self.axes >= 0, dtype=np.int32) - 1
+        splits = (self.axes >= 0).astype(np.int32)
+        splits[0] -= 1
+        return np.cumsum(splits, out=splits, dtype=np.int32)
+
+    def _generations(self) -> Iterator[tuple[slice, slice]]:
+        """Runs of nodes from the root down, each with its children."""
+        done, made = 0, 1
+        while done < made <= len(self.axes):
+            parents = slice(done, done := min(made, done + 16 * CHUNK))
+            yield parents, slice(made, made := 2 * int(self._splits[done - 1]) + 3)
+
+    @property
+    def is_connected(self) -> bool:
+        """Whether the nodes are just the root and its descendants."""
+        return len(self.axes) > 0 and max(below.stop for _, below in self._generations()) == len(self.axes)
 
     @cached_property
     def bound_rows(self) -> Ints:
         """Each node's row of `bounds`, or -1 if it has none or is an unproved leaf."""
         rows = np.full(len(self.axes), -1, np.int32)
         rows[self.priced] = np.arange(len(self.priced))
-        level = slice(0, 1)
-        while level.start < level.stop:
-            below = slice(level.stop, 2 * int(self._splits[level.stop - 1]) + 3)
-            inherited = rows[level][self.axes[level] >= 0].repeat(2)
-            rows[below], level = np.where(rows[below] < 0, inherited, rows[below]), below
-        rows[self.axes == UNPROVED] = -1
+        for parents, below in self._generations():
+            inherited = rows[parents][self.axes[parents] >= 0].repeat(2)
+            rows[below] = np.where(rows[below] < 0, inherited, rows[below])
+            rows[parents] = np.where(self.axes[parents] == UNPROVED, -1, rows[parents])
         return rows
 
     def proofs(self, nodes: Ints) -> tuple[Bools, Floats]:
