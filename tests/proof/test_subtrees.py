@@ -128,6 +128,20 @@ def test_a_stage_that_is_damaged_or_of_another_search_is_refused(name, tmp_path)
             tt.certify(proved(name), checkpoint=copy)
 
 
+@pytest.mark.parametrize("name", ["braking"], indirect=True)
+def test_a_checkpoint_that_holds_only_a_stage_is_not_written_in_by_another_search(name, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    earlier, log = proved(name), tmp_path / "log"
+    with monkeypatch.context() as patch:
+        patch.setattr(paving.Paving, "_begin_stage", interrupt)
+        held = tt.certify(earlier, checkpoint=log)
+    with pytest.raises(tt.FileError, match="another problem"):
+        tt.certify(law(name), checkpoint=log)
+    assert held.effort.stopped == "interrupted" and same_proof(tt.certify(earlier, checkpoint=log, seconds=1e-9), held)
+
+
 def test_of_equal_halves_the_first_go_on_whatever_the_processor():
     def fails(cells):
         zeros = np.zeros(len(cells.centre), int)

@@ -65,6 +65,8 @@ class Log:
         asked = self._digest_of(question)
         arrays = self._read(self._database, self._next, asked) if self.replaying else None
         if arrays is None:
+            if self._staged and self._next >= self._stored:  # the stage's own search asked no more before it
+                raise self._of_another()
             if self.replaying:  # the answers after it still hold, since this one will come out as it did before
                 message = f"Part of {self._path} is damaged, and is worked out again."
                 warnings.warn(message, TrimtabWarning, stacklevel=2)
@@ -128,11 +130,14 @@ class Log:
         if not (type(question) is type(answer) is bytes and seal == _seal(question, answer)):
             return None
         if question != asked:
-            raise FileError(
-                f"The checkpoint {self._path} is of another problem, seed or controller, or comes from another version "
-                "of trimtab or kind of machine. It is left as it is. Give another path, or delete it to start afresh."
-            )
+            raise self._of_another()
         return list(np.load(io.BytesIO(answer), allow_pickle=False).values())
+
+    def _of_another(self) -> FileError:
+        return FileError(
+            f"The checkpoint {self._path} is of another problem, seed or controller, or comes from another version "
+            "of trimtab or kind of machine. It is left as it is. Give another path, or delete it to start afresh."
+        )
 
     def _write(self, database: sqlite3.Connection, place: int, asked: bytes, arrays: Arrays) -> None:
         np.savez(buffer := io.BytesIO(), *arrays)
