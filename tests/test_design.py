@@ -122,3 +122,8 @@ def test_the_command_keeps_its_compiled_code_private_and_reuses_it_for_other_wei
         kept.append({path: path.stat().st_mtime_ns for path in tmp_path.rglob("*_follow*-cache")})
     assert kept[0] == kept[1] and [path.parent.stat().st_mode & 0o777 for path in kept[0]] == [0o700]
     assert 1.48 < tt.load(tmp_path / "law-2.trimtab").volume <= 1.5  # the basin is (-1, 0.5)
+    (entry,) = kept[0]  # as a kill or a full disk leaves it:
+    entry.write_bytes(entry.read_bytes()[:1000])
+    entry.with_name(entry.name.removesuffix("cache") + "atime").unlink()
+    assert subprocess.run(command, env=environment, capture_output=True, check=True).stderr == b""
+    assert entry.stat().st_size > 1000

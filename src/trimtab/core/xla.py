@@ -1,8 +1,10 @@
 """How trimtab's kernels are compiled."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, wraps
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -65,9 +67,24 @@ def keep_compiled() -> None:
     with suppress(OSError):  # without a folder it is only slower
         # It holds the user's model, and code that will be run.
         (folder := user_cache_path("trimtab")).mkdir(0o700, parents=True, exist_ok=True)
+        _drop_unfinished(folder)
+        warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")  # it compiles instead
         jax.config.update("jax_compilation_cache_max_size", _MOST_KEPT)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
         jax.config.update("jax_compilation_cache_dir", str(folder))
+
+
+def _drop_unfinished(folder: Path) -> None:
+    """JAX writes an entry, then its time. It never replaces a torn entry, and adds none while one has no time.
+
+    Raises OSError if the folder is read-only or stays locked, when JAX would fail or wait at each compilation.
+    """
+    from filelock import FileLock  # here, since only the command needs it
+
+    with FileLock(folder / ".lockfile", timeout=2):
+        for entry in folder.glob("*-cache"):
+            if not (entry.stat().st_size and entry.with_name(entry.name.removesuffix("cache") + "atime").exists()):
+                entry.unlink()
 
 
 def compiled_for_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
