@@ -5,6 +5,7 @@ import dataclasses
 import os
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import jax
@@ -126,4 +127,4 @@ def test_the_command_keeps_its_compiled_code_private_and_reuses_it_for_other_wei
     entry.write_bytes(entry.read_bytes()[:1000])
     entry.with_name(entry.name.removesuffix("cache") + "atime").unlink()
     assert subprocess.run(command, env=environment, capture_output=True, check=True).stderr == b""
-    assert entry.stat().st_size > 1000
+    assert zlib.decompress(entry.read_bytes())  # whole again, and with a checksum

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from jax._src import compilation_cache
 from platformdirs import user_cache_path
 
 # Left alone, XLA's CPU backend recomputes a shared value in each loop that reads it, which makes the
@@ -68,6 +69,8 @@ def keep_compiled() -> None:
         # It holds the user's model, and code that will be run.
         (folder := user_cache_path("trimtab")).mkdir(0o700, parents=True, exist_ok=True)
         _drop_unfinished(folder)
+        # JAX prefers zstd, with no checksum, and would then run damaged code. Its other choice, zlib, has one.
+        vars(compilation_cache).update(zstd=None, zstandard=None)
         warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")  # it compiles instead
         jax.config.update("jax_compilation_cache_max_size", _MOST_KEPT)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
