@@ -219,8 +219,8 @@ def _prove_and_save(
 ) -> tuple["Certificate", list[Path]]:
     """The certificate, and its path followed by a free one for each suffix. The log goes only once it is saved."""
     from . import files
+    from .cache import keep_compiled
     from .cluster import connected
-    from .core.xla import keep_compiled
 
     keep_compiled()
     if log and log.exists():

@@ -11,16 +11,21 @@ import trimtab as tt
 
 P = solve_discrete_are(A, B, np.eye(2), 1)
 K = np.linalg.solve(1 + B.T @ P @ B, B.T @ P @ A)
-X = np.random.default_rng(0).uniform(-3, 3, (600_001, 2))
+X = np.random.default_rng(0).uniform(-3, 3, (1_200_001, 2))
+
+
+@pytest.fixture(autouse=True)
+def two_cores(monkeypatch):
+    monkeypatch.setattr("trimtab.core.arrays.cores", lambda: 2)
 
 
 def lean(call):
-    """The result, having checked that little else was held. Blocks take about 4 MB, and a copy of X 10 MB."""
+    """The result, having checked that little else was held. Two blocks take about 8 MB, and a copy of X 19 MB."""
     tracemalloc.start()
     result = call()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < result.nbytes + 8e6
+    assert peak < result.nbytes + 16e6
     return result
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral, Real
 from typing import Any
 
@@ -9,10 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .errors import ProblemError
+from .machine import cores, one_blas_thread
 
 Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
 Ints = NDArray[Any]  # of any integer type
+
+_MANY_BLOCKS = 8  # from here threads pay for themselves
 
 
 def floats(value: Any, name: str, *, copy: bool = True) -> Floats:
@@ -59,15 +63,24 @@ def side_by_side(**parts: tuple[Floats, bool]) -> tuple[Floats, bool]:
 
 
 def in_blocks(function: Callable[..., Floats], size: int, *batches: Floats) -> Floats:
-    """function(*batches), `size` rows at a time, so that its temporaries do not grow with the batch."""
+    """function(*batches), `size` rows at a time on each core, so that its temporaries do not grow with the batch."""
     count = len(batches[0])
     if count <= size:
         return function(*batches)
-    for start in range(0, count, size):
-        block = function(*(batch[start : start + size] for batch in batches))
-        if not start:
-            result = np.empty((count, *block.shape[1:]))
-        result[start : start + size] = block
+    first, settings = function(*(batch[:size] for batch in batches)), np.geterr()
+    result = np.empty((count, *first.shape[1:]))
+    result[:size] = first
+
+    def fill(start: int) -> None:
+        with np.errstate(**settings):  # the caller's, which a thread does not inherit
+            result[start : start + size] = function(*(batch[start : start + size] for batch in batches))
+
+    starts = range(size, count, size)
+    if len(starts) < _MANY_BLOCKS:
+        list(map(fill, starts))
+    else:
+        with one_blas_thread, ThreadPoolExecutor(cores()) as threads:
+            list(threads.map(fill, starts))
     return result
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core.arrays import Floats, named, rows
+from ..core.arrays import Floats, in_blocks, named, rows
 from ..core.errors import ProblemError
 from ..model.controller import Controller
 from ..model.problem import Problem
@@ -130,10 +130,13 @@ class Certificate(Shown):
         return prove_optimum(self.controller.problem)
 
     def _looked_up(self, states: Floats, one: bool, of_error: Callable[[Floats], Floats], outside: float) -> Any:
-        result = np.full(len(states), outside)
-        for start in range(0, len(states), _CHUNK):
-            errors, searched = self.controller.problem.extension.flat_errors(states[start : start + _CHUNK])
-            result[start + np.flatnonzero(searched)] = of_error(errors[searched])
+        def looked_up(block: Floats) -> Floats:
+            errors, searched = self.controller.problem.extension.flat_errors(block)
+            found = np.full(len(block), outside)
+            found[searched] = of_error(errors[searched])
+            return found
+
+        result = in_blocks(looked_up, _CHUNK, states)
         return float(result[0]) if one else result
 
     def explain(self, x: ArrayLike, p: Any = None, *, setpoint: Any = None) -> Explanation:
