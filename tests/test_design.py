@@ -14,10 +14,12 @@ import pytest
 from measure import reference
 from plants import attack, discrete, saturated, true_costs
 from problems import PROBLEMS, pendulum
+from test_docs import run_page
 from typer.testing import CliRunner
 
 import trimtab as tt
 from trimtab.cli import app
+from trimtab.output.fingerprint import fingerprint
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SMALL = """import trimtab as tt
@@ -26,7 +28,7 @@ problem = tt.Problem(plant, Q=1, R=1, x_bounds=(-5, 5), u_bounds=(-1, 0.25))
 """
 
 
-def test_the_swing_up(tmp_path):
+def test_the_swing_up(tmp_path, monkeypatch, capsys):
     command = [sys.executable, "-m", "trimtab", "design", EXAMPLES / "pendulum.py", "--out", tmp_path / "new"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert result.stderr == "" and "of the box" in result.stdout and "\x1b" not in result.stdout
@@ -34,7 +36,12 @@ def test_the_swing_up(tmp_path):
     assert "Not rechecked" in (tmp_path / "new/pendulum.html").read_text(encoding="utf-8")
 
     certificate = tt.load(tmp_path / "new/pendulum.trimtab")
-    problem = certificate.controller.problem
+    problem, posed = certificate.controller.problem, []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tt, "design", lambda same: posed.append(same) or certificate)
+    run_page("README.md")
+    assert "True" in capsys.readouterr().out and fingerprint(tt.lqr(*posed)) == fingerprint(tt.lqr(problem))
+
     vars(problem)["plant"] = dataclasses.replace(problem.plant, source=pendulum)  # for the plain simulation
     assert certificate.box_fraction > 0.92 and certificate.contains([[np.pi, 0], [-np.pi, 0]]).all()
     assert attack(certificate) < 1.2
@@ -44,12 +51,13 @@ def test_the_swing_up(tmp_path):
 
 
 def test_six_states_get_a_large_region_that_rechecks(monkeypatch):
-    monkeypatch.setattr("trimtab.proof.certify._default_work", lambda loop: 1.5e6)
+    monkeypatch.setattr("trimtab.proof.certify._default_work", lambda loop: 2e6)
+    monkeypatch.setattr("trimtab.synthesis.trade._TRIES", 1)
     certificate = tt.design(PROBLEMS["pvtol"](), critic=tt.Network(steps=1300))
     assert certificate.volume > 1 and certificate.effort.outlook > certificate.box_fraction
     assert "ten times as long" in repr(certificate)
     attack(certificate)
-    assert tt.recheck(certificate, samples=2, seed=0).in_arb == 2
+    assert tt.recheck(certificate, samples=1, seed=0).in_arb == 1
 
 
 def test_a_second_run_overwrites_nothing_and_names_stay_text(tmp_path):

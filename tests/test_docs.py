@@ -6,10 +6,15 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
+def run_page(page):
+    code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL))
+    exec(code, {"__name__": "page"})
+
+
+# The README's code is run by test_the_swing_up, which has its certificate at hand.
 @pytest.mark.parametrize(
     ("page", "printed"),
     [
-        ("README.md", "True"),
         ("docs/tutorial.md", "True"),
         ("docs/models.md", "[1.] [[0.685"),
         ("docs/extended.md", "[1.]"),
@@ -25,8 +30,7 @@ ROOT = Path(__file__).parents[1]
 def test_the_pages_code_runs(page, printed, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("trimtab.proof.certify._default_work", lambda loop: 2e6)
-    code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL))
-    exec(code, {"__name__": "page"})
+    run_page(page)
     assert printed in capsys.readouterr().out
 
 

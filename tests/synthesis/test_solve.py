@@ -44,7 +44,7 @@ def test_a_loop_sampled_ten_times_faster():
 
 
 def test_the_law_is_lqr_at_the_goal_and_smooth_across_the_seam():
-    controller = tt.solve(periodic_upright(substeps=None), critic=tt.Network(steps=8000))
+    controller = tt.solve(periodic_upright(), critic=tt.Network(steps=8000))
     np.testing.assert_allclose(controller.K, [[18.562, 5.9251]], rtol=1e-4)
     turns = [[-0.1 + 2 * np.pi * k, 0] for k in (0, 1, -1)]
     np.testing.assert_allclose(controller(turns), 1.853, rtol=0.01)
