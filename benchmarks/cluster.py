@@ -1,12 +1,13 @@
 """Prints the figures of docs/long-proofs.md, and runs the trials that kill real processes.
 
-    python benchmarks/cluster.py sizes FILE [WORK]    a saved law's tasks and checkpoint, and its time on many cores
+    python benchmarks/cluster.py sizes FILE [WORK]    a saved law's tasks, and its time on many cores
+    python benchmarks/cluster.py resume FILE STAGES   stop a proof as that many stages are about to end, and resume it
     python benchmarks/cluster.py dask BYTES           what Dask spends on a task of this size
     python benchmarks/cluster.py worker FILE [WORK]   SIGKILL a worker of a local Dask cluster while it grows subtrees
     python benchmarks/cluster.py more FILE [WORK]     give a saved certificate more work
     python benchmarks/cluster.py kill FILE.py         SIGKILL `trimtab design` again and again, and resume it
 
-WORK is in cell-steps, by default that of `certify`. Times are CPU seconds.
+WORK is in cell-steps, by default that of `certify`. Times are CPU seconds, except those of `resume`.
 """
 
 import heapq
@@ -24,7 +25,7 @@ from pathlib import Path
 import numpy as np
 
 import trimtab as tt
-from trimtab.proof import certify, crew, kernel, search
+from trimtab.proof import certify, checkpoint, crew, kernel, search
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from plants import same_proof
@@ -87,7 +88,7 @@ def sizes(path, work=None):
             marks.append((time.process_time(), len(Meter.events)))
 
     with tempfile.TemporaryDirectory() as folder:
-        first = tt.certify(law, checkpoint=(log := Path(folder, "log")), progress=progress)
+        first = tt.certify(law, checkpoint=Path(folder, "log"), progress=progress)
         ended, events = time.process_time(), Meter.events[marks[0][1] :]
         back = [event[2:] for event in events if event[0] == "back"]
         clocks, seconds, sent = np.transpose(back[len(back) // 2 :])
@@ -100,9 +101,31 @@ def sizes(path, work=None):
         }
         row |= {"coordinator ms a task": 1e3 * np.diff(clocks).mean(), "merging s": ended - marks[-1][0]}
         row |= {f"s on {cores}": on_paper(events, cores) for cores in (1, 4, 16, 64, 1000)}
-        row["log MB"] = log.stat().st_size / 1e6
-        assert same_proof(tt.certify(law, checkpoint=log, progress=progress), first)
-    return row | {"resuming s": marks[-1][0] - ended}
+    return row
+
+
+def resume(path, stages):
+    """That is the worst moment, since the whole of the last stage must be run again."""
+    law, end_stage, writing, marks = _law(path, "inf"), checkpoint.Log.end_stage, [], {}
+
+    def timed(log, *state):
+        if len(writing) + 1 == int(stages):
+            raise KeyboardInterrupt
+        began = time.monotonic()
+        end_stage(log, *state)
+        writing.append(time.monotonic() - began)
+
+    def progress(phase, done, note):
+        marks[note] = time.monotonic()
+
+    checkpoint.Log.end_stage, began = timed, time.monotonic()
+    with tempfile.TemporaryDirectory() as folder:
+        first = tt.certify(law, checkpoint=(log := Path(folder, "log")), progress=progress)
+        row = {"million cell-steps": first.effort.cell_steps / 1e6, "proving s": marks["merging the cells"] - began}
+        row |= {"ending a stage s": max(writing, default=0), "file MB": log.stat().st_size / 1e6}
+        began = time.monotonic()
+        assert same_proof(tt.certify(law, checkpoint=log, seconds=1e-9, progress=progress), first)
+    return row | {"resuming s": marks["merging the cells"] - began}
 
 
 def _local_cluster(workers):
@@ -182,7 +205,7 @@ def kill(path):
 
 
 if __name__ == "__main__":
-    jobs = {"sizes": sizes, "dask": dask, "worker": worker, "more": more, "kill": kill}
+    jobs = {"sizes": sizes, "resume": resume, "dask": dask, "worker": worker, "more": more, "kill": kill}
     if len(sys.argv) < 3 or sys.argv[1] not in jobs:
         sys.exit(__doc__)
     print(*sys.argv[1:], *(f"| {k} {v:.4g}" for k, v in jobs[sys.argv[1]](*sys.argv[2:]).items()))

@@ -3,6 +3,7 @@
 The tables are waiting, states, tapes, batches, certificates, online and again. No setting was tuned on these plants.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -186,7 +187,7 @@ def waiting():
 
 
 def again():
-    """Designing again in one process, and how much of it is compiling."""
+    """Designing again in one process and in another, and how much of it is compiling."""
     import jax
     from problems import pendulum
 
@@ -202,6 +203,15 @@ def again():
         compiling.clear()
         duration = seconds(partial(tt.design, tt.Problem(plant, **settings | change)))
         print(f"| {name} | {written(duration)} | {len(compiling)} |", flush=True)
+    example = (Path(__file__).parents[1] / "examples/pendulum.py").read_text()
+    command = [sys.executable, "-m", "trimtab", "design", FOLDER / "plant.py", "--no-report", "--out", FOLDER]
+    environment = os.environ | {"XDG_CACHE_HOME": str(FOLDER / "cache")}
+    changed = example.replace("[1, 0.1], R=0.1", "[3, 1], R=0.5").replace("(-3, 3)", "(-4, 3.5)")
+    for name, text in {"the command, first": example, "the command, with those changes": changed}.items():
+        command[4].write_text(text)
+        before = len(list(FOLDER.rglob("*-cache")))
+        duration = seconds(partial(subprocess.run, command, env=environment, check=True, stdout=subprocess.DEVNULL))
+        print(f"| {name} | {written(duration)} | {len(list(FOLDER.rglob('*-cache'))) - before} |", flush=True)
 
 
 if __name__ == "__main__":

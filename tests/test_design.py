@@ -51,8 +51,7 @@ def test_the_swing_up(tmp_path, monkeypatch, capsys):
 
 
 def test_six_states_get_a_large_region_that_rechecks(monkeypatch):
-    monkeypatch.setattr("trimtab.proof.certify._default_work", lambda loop: 2e6)
-    monkeypatch.setattr("trimtab.synthesis.trade._TRIES", 1)
+    monkeypatch.setattr("trimtab.proof.certify._default_work", lambda loop: 1.5e6)
     certificate = tt.design(PROBLEMS["pvtol"](), critic=tt.Network(steps=1300))
     assert certificate.volume > 1 and certificate.effort.outlook > certificate.box_fraction
     assert "ten times as long" in repr(certificate)
