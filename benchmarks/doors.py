@@ -150,6 +150,7 @@ def certificates():
 
     def calls(count):
         certificate, path = with_cells(count), FOLDER / "cells"
+        certificate.contains(x[0])  # the first call prepares it
         return {
             "save": partial(tt.save, certificate, path),
             "load, and contains(x)": lambda: tt.load(path).contains(x[0]),
