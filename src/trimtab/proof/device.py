@@ -33,28 +33,19 @@ def faults() -> list[str]:
         x = np.r_[10 ** random.uniform(*powers, _COUNT), random.uniform(0, 20, _COUNT)]
         points[name] = x if name == "log" else np.r_[x, -x]
     a, b = random.uniform(1, 2, (2, _COUNT)) * 10.0 ** random.integers(-100, 100, (2, _COUNT))
-    weights, columns, odd = (
-        random.uniform(1, 2, (24, 24)),
-        random.uniform(1, 2, (24, _COUNT)),
-        np.resize([np.nan, 1], 64),
-    )
+    weights, columns = random.uniform(1, 2, (24, 24)), random.uniform(1, 2, (24, _COUNT))
 
     def results(points: Any, a: Any, b: Any, c: Any, weights: Any, columns: Any, odd: Any, xp: Any = jnp) -> Any:
         near = {name: getattr(xp, name)(x) for name, x in points.items()} | {"a matrix product": weights @ columns}
-        extremes = (
-            xp.maximum(odd, odd[::-1]),
-            xp.minimum(odd, odd[::-1]),
-            odd.max(keepdims=True),
-            odd.min(keepdims=True),
-        )
+        extremes = xp.maximum(odd, odd[::-1]), xp.minimum(odd, odd[::-1]), odd.max(), odd.min()
         return near, {
             "division is not correctly rounded": a / b,
             "sqrt is not correctly rounded": xp.sqrt(a),
-            "min or max drops NaN": xp.concatenate(extremes),
+            "min or max drops NaN": xp.hstack(extremes),
             FUSES: a * b - c,
         }
 
-    arguments = points, a, b, a * b, weights, columns, odd
+    arguments = points, a, b, a * b, weights, columns, np.resize([np.nan, 1], 64)
     (near, exact), (true_near, true_exact) = compiled(results)(*arguments), results(*arguments, np)
     inexact = (name for name in near if not np.allclose(near[name], true_near[name], rtol=ROUNDING / 64, atol=0))
     return [

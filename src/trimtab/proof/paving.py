@@ -158,32 +158,27 @@ class Paving:
 
     def _end_stage(self) -> None:
         """It goes on as it would if it were resumed here, with a checkpoint or without."""
-        run, atlas, lore = self.run, self.atlas, self._forecaster.state() if self._forecaster else []
+        run, atlas, learning = self.run, self.atlas, self._forecaster.state() if self._forecaster else []
         numbers = [run.steps_a_cell, self._learned_at, *map(np.array, zip(*self.growth, strict=True))]
-        state: list[Arrays] = [numbers, [self._riders.nodes, atlas.cover, atlas.highest, atlas.lowest], lore]
+        state: list[Arrays] = [numbers, [self._riders.nodes, atlas.cover, atlas.highest, atlas.lowest], learning]
         run.log.end_stage(self.ledger.entries, chain(state, self.frontier.cells()))
-        self._begin_stage(lore)
+        self._begin_stage(learning)
 
     def _restore(self, entries: list[Arrays], rows: Iterator[Arrays]) -> None:
         run, atlas = self.run, self.atlas
         self.ledger.restore([Entry(*entry) for entry in entries])
-        steps_a_cell, learned_at, works, shares = (array.tolist() for array in next(rows))
-        run.steps_a_cell, self._learned_at, run.work, self.proved_share = (
-            steps_a_cell,
-            learned_at,
-            works[-1],
-            shares[-1],
-        )
+        run.steps_a_cell, self._learned_at, works, shares = (array.tolist() for array in next(rows))
         self.growth[:] = zip(works, shares, strict=True)
+        run.work, self.proved_share = self.growth[-1]
         self._riders.nodes[:], atlas.cover, atlas.highest, atlas.lowest = next(rows)
-        lore, self.frontier = next(rows), Frontier(Open(*next(rows)))
+        learning, self.frontier = next(rows), Frontier(Open(*next(rows)))
         for cells in rows:
             self.frontier.add(Open(*cells))
-        self._begin_stage(lore)
+        self._begin_stage(learning)
 
-    def _begin_stage(self, lore: Arrays) -> None:
+    def _begin_stage(self, learning: Arrays) -> None:
         if self._forecaster:
-            self._forecaster.restore(lore)
+            self._forecaster.restore(learning)
             self._plan = self._plan._replace(forecast=self._forecaster.forecast)
         self.frontier.sort(self.run.round_size)
 
