@@ -56,7 +56,7 @@ def test_six_states_get_a_large_region_that_rechecks(monkeypatch):
     assert certificate.volume > 1 and certificate.effort.outlook > certificate.box_fraction
     assert "ten times as long" in repr(certificate)
     attack(certificate)
-    assert tt.recheck(certificate, samples=1, seed=0).in_arb == 1
+    assert tt.recheck(certificate, samples=2, seed=0).in_arb == 2
 
 
 def test_a_second_run_overwrites_nothing_and_names_stay_text(tmp_path):

@@ -8,24 +8,25 @@ from plants import A, B, box, upright
 from scipy.linalg import solve_discrete_are
 
 import trimtab as tt
+from trimtab.core import arrays
 
 P = solve_discrete_are(A, B, np.eye(2), 1)
 K = np.linalg.solve(1 + B.T @ P @ B, B.T @ P @ A)
 X = np.random.default_rng(0).uniform(-3, 3, (1_200_001, 2))
 
 
-@pytest.fixture(autouse=True)
-def two_cores(monkeypatch):
-    monkeypatch.setattr("trimtab.core.arrays.cores", lambda: 2)
+@pytest.fixture(autouse=True, params=[1, 2])
+def cores(request, monkeypatch):
+    monkeypatch.setattr(arrays, "cores", lambda: request.param)
 
 
 def lean(call):
-    """The result, having checked that little else was held. Two blocks take about 8 MB, and a copy of X 19 MB."""
+    """The result, having checked that little else was held. Blocks take about 4 MB a core, and a copy of X 19 MB."""
     tracemalloc.start()
     result = call()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < result.nbytes + 16e6
+    assert peak < result.nbytes + 8e6 * arrays.cores()
     return result
 
 

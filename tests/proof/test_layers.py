@@ -22,10 +22,6 @@ def value(e):
     return ((e @ CORE.factor.T) ** 2).sum(axis=-1)
 
 
-def corners(cells):
-    return cells.centre[:, None] + CORNERS @ cells.axes.mT
-
-
 class Kernel:
     """Every cell lands unless it holds TRAP, and its cost is its first state plus 5."""
 

@@ -90,7 +90,7 @@ def test_a_search_resumes_from_its_last_stage_with_tasks_out(name, grown, tmp_pa
     assert 0 < len(grown) - tasks < tasks - 20
     assert same_proof(whole, proved(name)) and same_proof(resumed, whole) and resumed.effort == whole.effort
     grown.clear()
-    again = tt.certify(law(name), checkpoint=tmp_path / "log", seconds=1e-9, progress=lambda *at: steps.append(at[2]))
+    again = tt.certify(law(name), checkpoint=tmp_path / "log", progress=lambda *at: steps.append(at[2]))
     assert same_proof(again, whole) and not grown
     assert sum(note.endswith("of the box") for note in steps) < 20
 

@@ -47,7 +47,7 @@ def faults() -> list[str]:
 
     arguments = points, a, b, a * b, weights, columns, np.resize([np.nan, 1], 64)
     (near, exact), (true_near, true_exact) = compiled(results)(*arguments), results(*arguments, np)
-    inexact = (name for name in near if not np.allclose(near[name], true_near[name], rtol=ROUNDING / 64, atol=0))
+    inexact = (name for name in near if not np.allclose(near[name], true_near[name], rtol=ROUNDING / 128, atol=0))
     return [
         *(f"{name} is not accurate enough" for name in inexact),
         *(fault for fault in exact if not np.array_equal(exact[fault], true_exact[fault], equal_nan=True)),
